@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from longrein.errors import AuthError, UsageError
-from longrein.models import Anthropic, AzureOpenAI, OpenAIChat, OpenAIResponses, resolve
-from tests.models.support import ask, assert_official
+from longrein.models import Anthropic, AzureOpenAI, Fallback, OpenAIChat, OpenAIResponses, ReAct, resolve
+from tests.models.support import ask, assert_official, every_protocol
 from tests.servers import Server, answering
 
 
@@ -102,3 +102,30 @@ async def test_azure_with_a_version_and_a_token_provider():
     assert [request.headers["authorization"] for request in server.requests] == ["Bearer one", "Bearer two"]
     assert server.body["max_completion_tokens"] == 9
     assert_official(OpenAIChat, server.body)
+
+
+@every_protocol
+def test_models_that_would_reply_differently_have_different_infos(kind):
+    variants = [
+        {},
+        {"temperature": 0},
+        {"temperature": 1},
+        {"max_tokens": 9},
+        {"reasoning": "low"},
+        {"native_output": False},
+        {"extra": {"top_k": 3}},
+        {"extra": {"store": None}},
+        {"headers": {"x-route": "other"}},
+        {"base_url": "http://127.0.0.1:2"},
+        {"base_url": "http://127.0.0.1:1?team=a"},
+    ]
+    models = [kind("m", **{"base_url": "http://127.0.0.1:1", **settings}) for settings in variants]
+    models += [*map(ReAct, models), *(Fallback(models[0], model) for model in models)]
+    assert len({model.info for model in models}) == len(models)
+
+
+@every_protocol
+def test_credentials_and_delivery_leave_the_info_alone(kind):
+    plain = kind("m", base_url="http://127.0.0.1:1", extra={"a": 1, "b": 2})
+    settings = {"api_key": "k", "headers": {"Cookie": "c"}, "stream": True, "timeout": 1, "retries": 0, "top_p": None}
+    assert kind("m", base_url="http://127.0.0.1:1?key=k", extra={"b": 2, "a": 1}, **settings).info == plain.info

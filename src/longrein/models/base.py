@@ -1,5 +1,7 @@
 """The Model protocol: one request in, one reply out."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 from typing import Any, Protocol, runtime_checkable
 
@@ -10,13 +12,24 @@ from longrein.messages import AssistantMessage, Message, ToolSpec, Value
 
 
 class ModelInfo(Value, frozen=True):
+    """Says which model this is. Models with equal infos share cached replies."""
+
     provider: str
     name: str
     #: False for a model that is told about its tools in the prompt (JSON ReAct).
     native_tools: bool = True
+    #: Differs between models of one name that would reply differently, as at another address or temperature.
+    variant: str = ""
+
+    def varied_by(self, *settings: object) -> "ModelInfo":
+        """A copy whose variant is a digest of these JSON values, and so shows none of them."""
+        text = json.dumps(msgspec.to_builtins(settings, order="sorted"))
+        return self.replace(variant=hashlib.blake2b(text.encode(), digest_size=8).hexdigest())
 
 
 class Request(Value, frozen=True):
+    """All that a model is given for one reply."""
+
     #: A valid history: each call is followed by its result, and the last message is not the model's.
     messages: Sequence[Message]
     instructions: str = ""
@@ -56,6 +69,8 @@ class Listener:
 
 @runtime_checkable
 class Model(Protocol):
+    """What an agent needs of a model."""
+
     @property
     def info(self) -> ModelInfo: ...
 

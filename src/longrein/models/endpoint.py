@@ -1,6 +1,7 @@
 """One URL and its key: sends a request, feeds the reply to a reader, and words every failure without the key."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Mapping
 
 import aiohttp
@@ -17,6 +18,7 @@ from longrein.models.sse import EventStream
 Key = str | Callable[[], str | Awaitable[str]]
 
 _UNHEARD = Listener()
+_SECRET_NAME = re.compile(r"auth|key|token|secret|cookie|sig", re.IGNORECASE)
 _LINGER = 0.5  # seconds to wait after the last event for the end of the body, which lets the connection be reused
 _GATHER, _QUICK_READS = 0.002, 4  # seconds, after so many reads in quick succession
 _LONGEST_ERROR_BODY = 1 << 20
@@ -34,6 +36,12 @@ class Endpoint:
             self._headers = self._headers_with(key)
         if url.user and (self._get_key or "authorization" in self._headers):
             raise UsageError("Give either a key or a user and password in base_url, not both.")
+
+    def identity(self) -> tuple[str, dict[str, str]]:
+        """The address, and the headers and query that may choose a model there. It holds no credentials."""
+        named = {**self._headers, **self._url.query}
+        choices = {name: value for name, value in named.items() if not _SECRET_NAME.search(name)}
+        return str(self._url.with_user(None).with_query(None)), choices
 
     def _headers_with(self, key: str) -> dict[str, str]:
         key = _header_value(key, "The API key")
@@ -80,9 +88,7 @@ class Endpoint:
             raise AuthError(f"The token provider failed: {error!r}", provider=self._name) from error
 
     def _secrets(self, headers: Mapping[str, str]) -> list[str | None]:
-        named = {**headers, **self._url.query}
-        hints = ("auth", "key", "token", "secret", "cookie", "sig")
-        values = [value for name, value in named.items() if any(hint in name.lower() for hint in hints)]
+        values = [value for name, value in {**headers, **self._url.query}.items() if _SECRET_NAME.search(name)]
         passwords = [word for url in (self._url, self._proxy) if url for word in (url.password, url.raw_password)]
         return [*(value.rpartition(" ")[2] for value in values), *passwords]
 

@@ -20,7 +20,7 @@ class Fallback:
         self, first: str | Model | Callable[..., Any], *others: str | Model | Callable[..., Any], rest: float = 30
     ):
         self.models = [models.resolve(model) for model in (first, *others)]
-        self.info = self.models[0].info
+        self.info = self.models[0].info.varied_by([model.info for model in self.models])
         self._rest = rest
         self._down_until = [0.0] * len(self.models)
 

@@ -6,7 +6,7 @@ from typing import Any
 from longrein._workers import as_async
 from longrein.errors import ModelError, UsageError
 from longrein.messages import AssistantMessage, Content
-from longrein.models.base import Listener, Request
+from longrein.models.base import Listener, ModelInfo, Request
 from longrein.models.react import TextModel
 
 ChatFunction = Callable[[list[dict[str, Any]]], str | Awaitable[str]]
@@ -18,7 +18,9 @@ class FunctionModel(TextModel):
     def __init__(self, function: ChatFunction, *, repairs: int = 2) -> None:
         if not callable(function):
             raise UsageError(f"FunctionModel takes a function of messages, not a {type(function).__name__}.")
-        super().__init__("function", getattr(function, "__name__", type(function).__name__), repairs)
+        named: Any = function if hasattr(function, "__qualname__") else type(function)
+        info = ModelInfo("function", named.__name__).varied_by(named.__module__, named.__qualname__)
+        super().__init__(info, repairs)
         self._call = as_async(function)
 
     async def _write(self, chat: Request, request: Request, listener: Listener) -> AssistantMessage:

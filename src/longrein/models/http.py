@@ -27,6 +27,7 @@ T = TypeVar("T")
 STREAM_PATIENCE = 300.0
 WHOLE_REPLY_PATIENCE = 600.0  # nothing at all arrives until the model is done
 _MOST_CACHED = 64
+_SHAPING = ("temperature", "top_p", "max_tokens", "stop", "seed", "reasoning", "native_output")
 _NO_PARAMETERS: Item = {"type": "object", "properties": {}}  # the least that every provider accepts
 
 #: A server's way to say that it never takes something, as against not in this request.
@@ -98,6 +99,12 @@ class HttpModel(ABC):
             self._key_header(key),
             {**self._own_headers(), **(settings.get("headers") or {})},
         )
+        shaping = {name: value for name in _SHAPING if (value := settings.get(name)) is not None}
+        try:
+            extra = dict((settings.get("extra") or {}).items())
+            self.info = self.info.varied_by(self._endpoint.identity(), shaping, extra)
+        except (TypeError, AttributeError) as error:
+            raise UsageError(f"Settings must be JSON values, and extra a JSON object: {error}") from None
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.info.name!r}, host={self._host!r})"
@@ -236,10 +243,6 @@ def _check(model: str, settings: Settings) -> None:
         raise UsageError("timeout must be above 0, and retries at least 0.")
     if isinstance(settings.get("reasoning"), bool):
         raise UsageError('reasoning is an effort, such as "low", "high" or "none".')
-    try:
-        encode(_merged({}, settings.get("extra") or {}))
-    except (TypeError, AttributeError) as error:
-        raise UsageError(f"extra must be a JSON object: {error}") from None
 
 
 def _merged(body: Item, extra: Mapping[str, Any]) -> Item:

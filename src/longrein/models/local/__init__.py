@@ -7,7 +7,7 @@ import os
 from longrein import _workers
 from longrein.errors import UsageError
 from longrein.messages import AssistantMessage
-from longrein.models.base import Listener, Request
+from longrein.models.base import Listener, ModelInfo, Request
 from longrein.models.local import guidance
 from longrein.models.local.engine import Engine, GrammarError
 from longrein.models.react import TextModel
@@ -36,7 +36,7 @@ class Local(TextModel):
             raise UsageError('The embedded model is not installed. Run: pip install "longrein[local]"')
         if max_tokens < 1 or temperature < 0:
             raise UsageError("max_tokens must be 1 or more, and temperature 0 or more.")
-        super().__init__("local", os.fspath(model), repairs)
+        super().__init__(ModelInfo("local", os.fspath(model)).varied_by(quantization, temperature, max_tokens), repairs)
         self._quantization, self._temperature, self._max_tokens = quantization, temperature, max_tokens
         self._engine: Engine | None = None
 

@@ -12,11 +12,11 @@ from longrein.models.react.reader import Malformed, Reader
 class TextModel(ABC):
     """Makes a whole Model of something that only continues a chat."""
 
-    def __init__(self, provider: str, name: str, repairs: int) -> None:
+    def __init__(self, info: ModelInfo, repairs: int) -> None:
         if repairs < 0:
             raise UsageError(f"repairs must be 0 or more, not {repairs}.")
-        self.info = ModelInfo(provider, name, native_tools=False)
-        self._origin = f"react {provider}:{name}"
+        self.info = info.replace(native_tools=False)
+        self._origin = f"react {info.provider}:{info.name}"
         self._repairs = repairs
 
     @abstractmethod
@@ -56,7 +56,7 @@ class ReAct(TextModel):
     def __init__(self, model: Model, *, repairs: int = 2) -> None:
         if not isinstance(model, Model):
             raise UsageError(f"ReAct wraps a Model, such as OpenAIChat(...), not a {type(model).__name__}.")
-        super().__init__(model.info.provider, model.info.name, repairs)
+        super().__init__(model.info, repairs)
         self.model = model
 
     async def reply(self, request: Request, listener: Listener) -> AssistantMessage:
