@@ -1,6 +1,8 @@
 """What is particular to graphs. tests/runs/test_every_runner.py has what they share with agents and teams."""
 
 import asyncio
+import copy
+import json
 import operator
 import sqlite3
 import subprocess
@@ -231,6 +233,29 @@ async def test_a_structured_response_is_the_answer(server):
     assert (await agent.run("Add.")).output == '{"amount":3}'
 
 
+@pytest.mark.parametrize("own", [False, True])
+@pytest.mark.parametrize("value", [{"n": 1}, 7])
+async def test_only_this_turns_structured_response_is_the_answer(own, value):
+    class State(MessagesState):
+        structured_response: Any
+
+    def reply(state):
+        counted = {"structured_response": copy.copy(value)} if "count" in state["messages"][-1].text else {}
+        return {"messages": [("ai", "Prose.")], **counted}
+
+    def check(state):
+        return {"messages": [("ai", interrupt("Sure?"))]} if "ask" in state["messages"][-2].text else {}
+
+    hands_on = [chain(lambda state: None, state=State)] if isinstance(value, dict) else []
+    agent = GraphAgent(chain(reply, *hands_on, check, state=State, checkpointer=InMemorySaver() if own else None))
+    structured = json.dumps(value, separators=(",", ":"))
+    answers = [(await agent.run(prompt, thread="t")).output for prompt in ("count", "chat", "count", "count")]
+    assert answers == [structured, "Prose.", structured, structured]
+    for prompt, answer in ("count and ask", structured), ("ask", "yes"):
+        [pending] = (await agent.run(prompt, thread="t")).pending
+        assert (await fresh(agent).resume("t", answer={pending: "yes"})).output == answer
+
+
 async def test_each_interrupt_is_answered_separately():
     def asker(name):
         return lambda state: {"messages": [("ai", f"{name}={interrupt({'who': name})!r}")]}
@@ -417,6 +442,49 @@ async def test_threads_from_before_go_on(tmp_path):
         assert texts(result.messages) == ["Hi.", "1 yes", "More.", "3 ok"]
         assert await agent.delete("unwanted")
         assert not graph.get_state({"configurable": {"thread_id": "unwanted"}}).values
+
+
+class Bare(TypedDict):
+    messages: Annotated[list, operator.add]  # so its messages get no ids
+
+
+@pytest.mark.parametrize("state", [MessagesState, Bare])
+async def test_turns_that_were_run_directly_join_the_history(state):
+    graph = chain(lambda state: {"messages": [AIMessage("ok")]}, state=state, checkpointer=InMemorySaver())
+    agent, config, said = GraphAgent(graph), {"configurable": {"thread_id": "t"}}, []
+    for way in "direct", "direct", "ours", "direct", "direct unread", "ours", "other store", "ours":
+        if way.startswith("direct"):
+            await graph.ainvoke({"messages": [HumanMessage("Again.")]}, config)
+        else:
+            await (agent if way == "ours" else GraphAgent(graph)).run("Again.", thread="t")
+        said += ["Again.", "ok"]
+        if way != "direct unread":
+            assert texts(await agent.history("t")) == texts(await agent.history("t")) == said, way
+    assert texts(graph.get_state(config).values["messages"]) == said
+
+
+async def test_a_pause_that_was_answered_directly_is_over(server):
+    def confirm() -> str:
+        """Asks."""
+        return interrupt("Sure?")
+
+    server.replies, config = [calls("confirm", ADD), says("Done.")], {"configurable": {"thread_id": "t"}}
+    graph = plain_graph(model_at(server), [confirm, *Shop().tools], checkpointer=InMemorySaver())
+    await (agent := GraphAgent(graph, instructions="Be brief.")).run("Go.", thread="t")
+    await graph.ainvoke(Command(resume="yes"), config)
+    assert (await agent.status("t")).status == "completed"
+    assert texts(await agent.history("t")) == ["Go.", "", "yes", "sum 3", "Done."]
+    await graph.aupdate_state(config, {"messages": [("ai", "A note.")]}, as_node="chatbot")
+    await agent.run("More.", thread="t")
+    assert sent(server) == ["Be brief.", *texts(await agent.history("t"))[:-1]]
+    assert sent(server)[-3:] == ["Done.", "A note.", "More."]
+
+
+async def test_an_interrupt_in_a_subgraphs_entry_edge():
+    inner = StateGraph(MessagesState).add_node("yes", lambda state: {"messages": [("ai", "Went.")]})
+    agent = GraphAgent(chain(inner.add_conditional_edges(START, lambda state: interrupt("Go?"), ["yes"]).compile()))
+    [pending] = (await agent.run("Hi.", thread="t")).pending
+    assert (await fresh(agent).resume("t", answer={pending: "yes"})).output == "Went."
 
 
 async def test_a_checkpointer_that_outlasts_the_store_keeps_users_apart():

@@ -38,6 +38,10 @@ def says(*words):
     return stream(chunk("", role="assistant"), *map(chunk, words), chunk(finish="stop"), usage, "[DONE]")
 
 
+def bodies(server):
+    return [request.body for request in server.requests]
+
+
 def calls_add(arguments='{"a": 1, "b": 2}'):
     return chat_reply(finish="tool_calls", tool_calls=[chat_call("add", arguments)])
 
@@ -127,9 +131,6 @@ async def test_arguments_that_were_cut_short_never_run(listening):
 
 
 async def test_images_and_structured_output():
-    class Seen(pydantic.BaseModel):
-        cats: int
-
     def look():
         return PICTURE
 
@@ -139,6 +140,77 @@ async def test_images_and_structured_output():
         assert (await Agent(openai(server), tools=[look], output=Seen).run(["Count", PICTURE])).output == Seen(cats=2)
     shown = [message["role"] for message in server.body["messages"] if PICTURE.url in json.dumps(message)]
     assert shown == ["user", "user"]
+
+
+class Seen(pydantic.BaseModel):
+    cats: int
+
+
+CLOSED = {"type": "object", "properties": {"cats": {"type": "integer"}}, "required": ["cats"]}
+CLOSED |= {"title": "Seen", "additionalProperties": False}
+
+
+@pytest.mark.parametrize("form", [name for name in FORMS if name != "bind_tools"])
+async def test_output_binds_an_openai_model(form):
+    async with Server(says('{"cats"', ": 2}")) as server:
+        assert (await Agent(FORMS[form](server), output=Seen).start("Count")).output == Seen(cats=2)
+    assert server.body["response_format"]["json_schema"] == {"name": "output", "schema": CLOSED, "strict": True}
+
+
+async def test_output_binds_the_responses_protocol():
+    text = {"type": "output_text", "text": '{"cats": 2}', "annotations": []}
+    message = {"type": "message", "id": "m1", "role": "assistant", "status": "completed", "content": [text]}
+    async with Server(whole({"id": "r1", "model": "m", "status": "completed", "output": [message]})) as server:
+        assert (await Agent(openai(server, use_responses_api=True), output=Seen).run("Count")).output == Seen(cats=2)
+    assert server.body["text"]["format"]["schema"] == CLOSED
+
+
+async def test_output_binds_claude_beside_its_tools():
+    async with Server(claude(({"type": "text", "text": ""}, {"type": "text_delta", "text": '{"cats": 2}'}))) as server:
+        assert (await Agent(anthropic(server), tools=[add], output=Seen).start("Count")).output == Seen(cats=2)
+    assert (server.body["output_config"]["format"]["schema"], len(server.body["tools"])) == (CLOSED, 1)
+
+
+async def test_on_other_servers_output_binds_only_a_repair_where_there_are_tools():
+    async with Server(calls_add(), chat_reply("Three"), chat_reply('{"cats": 3}')) as server:
+        agent = Agent(openai(server, extra_body={"top_k": 1}), tools=[add], output=Seen)
+        assert (await agent.run("Count")).output == Seen(cats=3)
+    assert [("response_format" in body, body["top_k"]) for body in bodies(server)] == [
+        (False, 1),
+        (False, 1),
+        (True, 1),
+    ]
+
+
+async def test_a_bound_reply_that_was_cut_short_or_a_schema_that_is_rejected():
+    async with Server(chat_reply('{"ca', finish="length")) as server:
+        agent = Agent(openai(server), output=Seen)
+        with pytest.raises(errors.Truncated):
+            await agent.run("Count")
+        server.replies = [failure(400, "response_format is unavailable"), chat_reply('{"cats": 2}')]
+        assert [(await agent.run("Count")).output.cats for _ in range(2)] == [2, 2]
+    assert ["response_format" in body for body in bodies(server)] == [True, True, False, False]
+
+
+async def test_output_binds_any_model_that_has_a_way():
+    class Local(FakeListChatModel):
+        def with_structured_output(self, schema, *, method):
+            return self.bind(format=schema) | str
+
+        def _call(self, *args, format=None, **kwargs):
+            return json.dumps({"cats": len(format["properties"])})
+
+        def bind_tools(self, tools):
+            return self
+
+    assert (await Agent(Local(responses=[]), output=Seen).run("Count")).output == Seen(cats=1)
+    assert (await Agent(FakeListChatModel(responses=['{"cats": 2}']), output=Seen).run("Count")).output == Seen(cats=2)
+
+
+async def test_models_with_other_settings_are_told_apart():
+    async with Server() as server:
+        models = [openai(server), openai(server, temperature=1), openai(server, seed=1), openai(server).bind(seed=2)]
+        assert len({Agent(model).model.info for model in [*models, openai(server)]}) == 4
 
 
 async def test_a_cancel_keeps_the_text_and_closes_the_connection():

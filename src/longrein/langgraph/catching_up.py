@@ -1,16 +1,18 @@
-"""What a graph's state lacks of its thread's history.
+"""What a graph's state lacks of its thread's history, and the other way round.
 
 LangGraph keeps nothing of a step that did not finish, and the journal keeps all of it. So after a cancel, a failure or
 a crash, the graph's next input carries the partial text, the finished results and word of the stop.
 """
 
+from collections import Counter
 from typing import Any
 
 from langchain_core import messages as lc
 
-from longrein.langgraph.memory import Memory
-from longrein.langgraph.messages import to_langchain
-from longrein.langgraph.narrator import SAID, as_messages, mark
+from longrein.langgraph.instructions import INSTRUCTIONS
+from longrein.langgraph.memory import SAID, Memory
+from longrein.langgraph.messages import calls_of, plain, to_langchain
+from longrein.langgraph.state import as_messages, mark
 from longrein.langgraph.toolnodes import CALLS
 from longrein.messages import AssistantMessage, Message, ToolMessage, UserMessage
 from longrein.threads.transcript import INTERRUPTED, Transcript
@@ -39,6 +41,22 @@ def steers(transcript: Transcript, memory: Memory, told: int, state: list[Any]) 
     return [m for at, (our, m) in numbered if isinstance(our, UserMessage) and at not in marks and m.id not in has]
 
 
+def unheard(transcript: Transcript, memory: Memory, state: Any) -> list[lc.BaseMessage]:
+    """The messages of `state` that the history lacks, because the graph was run or updated by itself."""
+    numbers = {message.id: at for at, message in enumerate(_numbered(transcript, 0))} | memory.under(SAID)
+    theirs = [message for message in as_messages(state) if message.id != INSTRUCTIONS]
+    shared = max((at for at, message in enumerate(theirs) if message.id in numbers), default=-1)
+    # Past the last id that both know, such as among results, a message is known by its words.
+    since = transcript.messages[numbers[theirs[shared].id] + 1 if shared >= 0 else 0 :]
+    had, news = Counter((m.role, m.text) for m in (*since, *transcript.results.values())), []
+    for message in theirs[shared + 1 :]:
+        read = plain(message)
+        had[read.role, read.text] -= 1
+        if had[read.role, read.text] < 0:
+            news.append(message)
+    return news
+
+
 def unanswered(state: list[Any]) -> dict[str, str]:
     """The names, by id, of the calls at the end of these messages that have no result."""
     answered = set()
@@ -50,8 +68,7 @@ def unanswered(state: list[Any]) -> dict[str, str]:
 
 
 def _calls(message: lc.BaseMessage | None) -> dict[str, str]:
-    calls: list[Any] = [*message.tool_calls, *message.invalid_tool_calls] if isinstance(message, lc.AIMessage) else []
-    return {call["id"]: call["name"] for call in calls if call["id"]}
+    return {call["id"]: call["name"] for call in calls_of(message) if call["id"]} if message else {}
 
 
 def _marks(memory: Memory) -> dict[int, str]:

@@ -15,8 +15,7 @@ from pydantic import PrivateAttr
 from longrein.agent import Agent
 from longrein.langgraph.interrupts import decisions
 from longrein.langgraph.messages import to_langchain
-from longrein.langgraph.narrator import in_tool
-from longrein.langgraph.toolnodes import CONFIG_KEY, approved
+from longrein.langgraph.toolnodes import CONFIG_KEY, approved, in_tool
 from longrein.messages import AssistantMessage, Pending, ToolCall, ToolMessage
 from longrein.models import Listener, ModelInfo, Request
 from longrein.runs.delegation import RunnerTool

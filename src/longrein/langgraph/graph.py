@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from time import time
 from typing import Any, Unpack
 
 from langchain_core.runnables import RunnableConfig
@@ -15,24 +13,17 @@ from langgraph.pregel import Pregel
 
 from longrein.agent.agent import Instructions
 from longrein.errors import ToolError, UsageError
-from longrein.events import Event, RunEnded, RunStarted, Saved
-from longrein.langgraph import savers
+from longrein.langgraph import adopting, savers
 from longrein.langgraph.instructions import keeping_instructions
-from longrein.langgraph.interrupts import questions
-from longrein.langgraph.messages import from_langchain
-from longrein.langgraph.narrator import as_messages
 from longrein.langgraph.node import RunnerNode
-from longrein.langgraph.rounds import OWNER, PROGRESS, Rounds
+from longrein.langgraph.rounds import Rounds
 from longrein.langgraph.toolnodes import GraphTool, reach_tool_nodes
-from longrein.messages import Message, Pending, new_id
+from longrein.messages import Message, Pending
 from longrein.runs.execution import Execution
 from longrein.runs.runner import Runner, RunnerOptions
 from longrein.threads import ids
-from longrein.threads.encoding import ENTRY, encode_checked
-from longrein.threads.reading import look_up
+from longrein.threads.reading import Reading
 from longrein.threads.state import ThreadState
-from longrein.threads.store import ThreadInfo
-from longrein.threads.transcript import Transcript
 
 
 class GraphAgent(Runner[str]):
@@ -123,27 +114,16 @@ class GraphAgent(Runner[str]):
         return self._saver
 
     async def _adopt_thread(self, thread: str) -> None:
-        """Begins a journal for a thread that only the checkpointer knows, with its messages and what it waits on."""
+        """Tells the journal what the checkpointer alone knows: a whole thread, or turns that were run directly."""
         saver, place = await self._own_saver(), _place(thread)
-        if not saver or await look_up(self.store, thread, None) or not await saver.aget_tuple(place):
+        if not saver or not (saved := await saver.aget_tuple(place)):
             return
+        with self._reading(thread, None) as reading:
+            await reading.refresh(None)
+            if adopting.wrote(reading, saved.metadata):
+                return
         place["configurable"][CONFIG_KEY_CHECKPOINTER] = saver
-        state = await self.graph.aget_state(place)
-        # Never whoever asks first, or one user could read another's thread by knowing its id.
-        metadata: Any = state.metadata or {}
-        user = str(owner) if (owner := metadata.get(OWNER) or metadata.get("user_id")) else None
-        history = _well_formed(
-            from_langchain(as_messages(state.values.get("messages", [])) if self._has_messages else [])
-        )
-        history = history or from_langchain(["(This thread began before it had a journal.)"])
-        run, now, pending = new_id(), time(), tuple(questions(state.interrupts, (self.name,), user))
-        end = RunEnded("paused" if pending else "cancelled" if state.next else "completed", pending=pending, at=now)
-        progress = {"run": run, "told": len(history), "ended": int(not state.next)}
-        events: list[Event] = [RunStarted(run, tuple(history), at=now), Saved(PROGRESS, [progress], at=now), end]
-        title = ids.title(next((message.text for message in history if message.role == "user"), ""))
-        info = ThreadInfo(thread, now, user=user, title=title)
-        info = info.replace(run=run, runner=self.name, status=end.status, length=len(events), updated=now)
-        await self.store.append(info, [encode_checked(event, ENTRY) for event in events])  # or another just did
+        await adopting.adopt(Reading(self.store, thread), self.graph, place, self.name)
 
     async def status(self, thread: str, *, user: str | None = None) -> ThreadState:
         await self._adopt_to_read(thread)
@@ -188,13 +168,3 @@ def _parts(graph: Pregel[Any, Any, Any, Any]) -> Iterator[Any]:
         for inner in node.subgraphs:
             if isinstance(inner, Pregel):
                 yield from _parts(inner)
-
-
-def _well_formed(messages: list[Message]) -> list[Message]:
-    """Without the results that follow no call, and with one for each call that the conversation went past."""
-    transcript = Transcript()
-    for message in messages:
-        with contextlib.suppress(UsageError):
-            transcript.started = {call.id: call for call in transcript.calls}
-            transcript._add(message)
-    return [*transcript.messages, *transcript.results.values()]

@@ -8,8 +8,7 @@ from langgraph.types import Interrupt
 
 from longrein import _json
 from longrein.events import Held
-from longrein.langgraph.memory import Memory
-from longrein.langgraph.narrator import ROUND
+from longrein.langgraph.memory import ROUND, Memory
 from longrein.messages import Pending
 from longrein.runs.execution import Execution
 from longrein.tools.invoke import to_content

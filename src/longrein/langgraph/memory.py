@@ -13,12 +13,19 @@ from langchain_core import messages as lc
 from langgraph.types import Command, Send
 
 from longrein.events import Saved
+from longrein.langgraph.messages import CLASSES
 from longrein.langgraph.packing import load_state, serializer
 from longrein.threads.transcript import Transcript
 
+#: The note of which run last gave the graph input, how many of the history's messages it has, and whether it ended.
+PROGRESS = "progress"
+#: The prefix of the notes on one round of the graph, from its input to its end.
+ROUND = "round/"
+#: The prefix of the places in the history of that round's messages, by their marks.
+SAID = f"{ROUND}said/"
+
 _MESSAGE = "message"
-_CLASSES: dict[str, Any] = {"human": lc.HumanMessage, "ai": lc.AIMessage, "tool": lc.ToolMessage}
-_POOLED = frozenset(_CLASSES.values())
+_POOLED = frozenset(CLASSES.values())
 _COMMAND_FIELDS = ("graph", "update", "resume", "goto")
 
 
@@ -170,7 +177,7 @@ class Memory:
             del self._numbers[id(self._live.pop(number)[0])]
         if number not in self._live:
             fields = self.decode(self._pool[number])
-            self._keep(number, _CLASSES[fields["type"]](**fields))
+            self._keep(number, CLASSES[fields["type"]](**fields))
         return self._live[number][0]
 
     def _keep(self, number: int, message: lc.BaseMessage) -> int:

@@ -34,7 +34,7 @@ from longrein.messages import (
 
 Fields = dict[str, Any]
 
-_CLASSES: dict[str, type[lc.BaseMessage]] = {
+CLASSES: dict[str, type[lc.BaseMessage]] = {
     "system": lc.SystemMessage,
     "human": lc.HumanMessage,
     "ai": lc.AIMessage,
@@ -110,12 +110,12 @@ def _to(message: Message, ids: dict[str, str]) -> lc.BaseMessage:
         words = _words(message, call_ids)
         edited = "check" in kept and kept["check"] != _checksum(words)
         fields |= {k: unpack(v, words) for k, v in kept.items() if k != "check" and not (edited and k in _THEIR_WORDS)}
-    theirs = _CLASSES[fields.pop("type")](**fields)
-    read, bare = _read(theirs), message.replace(native=native or None) if kept else message
+    theirs = CLASSES[fields.pop("type")](**fields)
+    read, bare = plain(theirs), message.replace(native=native or None) if kept else message
     if read != bare:
         names = zip(bare.__struct_fields__, bare.__struct_encode_fields__, strict=True)
         missed = {key: getattr(bare, name) for name, key in names if getattr(bare, name) != getattr(read, name)}
-        if kept and "calls" in missed and not all(call["id"] for call in _calls_of(theirs)):
+        if kept and "calls" in missed and not all(call["id"] for call in calls_of(theirs)):
             del missed["calls"]  # they differ by the ids that reading makes up
         if missed:
             carried = _json.decode(_json.encode(missed)) | {"check": _their_checksum(theirs)}
@@ -124,7 +124,7 @@ def _to(message: Message, ids: dict[str, str]) -> lc.BaseMessage:
 
 
 def _from(theirs: lc.BaseMessage) -> Message:
-    message = _read(theirs)
+    message = plain(theirs)
     fields = {**vars(theirs), **(theirs.model_extra or {})}
     if carried := theirs.response_metadata.get("longrein"):
         fields["response_metadata"] = {k: v for k, v in theirs.response_metadata.items() if k != "longrein"}
@@ -132,10 +132,12 @@ def _from(theirs: lc.BaseMessage) -> Message:
         missed = {k: v for k, v in carried.items() if not (edited and k in _OUR_WORDS)}
         message = msgspec.convert(_json.decode(_json.encode(message)) | missed, type(message))
     calls = message.calls if isinstance(message, AssistantMessage) else ()
-    plain = _write(message, [call.id for call in calls], theirs.type) | {"type": _TYPES[message.role]}
+    expected = _write(message, [call.id for call in calls], theirs.type) | {"type": _TYPES[message.role]}
     fields.pop("tool_call_id" if isinstance(message, ToolMessage) else "", None)
     call_ids = [call.provider_id or call.id for call in calls]
-    differing = {name: value for name, value in fields.items() if name not in plain or _differ(value, plain[name])}
+    differing = {
+        name: value for name, value in fields.items() if name not in expected or _differ(value, expected[name])
+    }
     if not differing or not isinstance(message.native, dict | None):
         return message
     words = _words(message, call_ids)
@@ -145,8 +147,8 @@ def _from(theirs: lc.BaseMessage) -> Message:
     return message.replace(native={**(message.native or {}), "langchain": kept})
 
 
-def _differ(value: Any, plain: Any) -> bool:
-    return value is not None if plain is None else bool(value != plain)  # an artifact may be an array
+def _differ(value: Any, expected: Any) -> bool:
+    return value is not None if expected is None else bool(value != expected)  # an artifact may be an array
 
 
 def _words(message: Message, call_ids: list[str]) -> str:
@@ -161,11 +163,11 @@ def _checksum(words: str) -> int:
 
 
 def _their_checksum(theirs: lc.BaseMessage) -> int:
-    calls = [(call["id"], call["name"], call["args"]) for call in _calls_of(theirs)]
+    calls = [(call["id"], call["name"], call["args"]) for call in calls_of(theirs)]
     return _checksum(repr((theirs.content, calls, getattr(theirs, "tool_call_id", ""), getattr(theirs, "status", ""))))
 
 
-def _calls_of(theirs: lc.BaseMessage) -> list[Any]:
+def calls_of(theirs: lc.BaseMessage) -> list[Any]:
     return [*theirs.tool_calls, *theirs.invalid_tool_calls] if isinstance(theirs, lc.AIMessage) else []
 
 
@@ -211,8 +213,9 @@ def _their_usage(usage: Usage) -> Fields | None:
     }
 
 
-def _read(theirs: lc.BaseMessage) -> Message:
-    if theirs.type not in _CLASSES:
+def plain(theirs: lc.BaseMessage) -> Message:
+    """Our form of the message, without the remainder."""
+    if theirs.type not in CLASSES:
         raise UsageError(f"A {type(theirs).__name__} is not part of a conversation, so it cannot be converted.")
     role = theirs.role if isinstance(theirs, lc.ChatMessage) else theirs.type
     if role in ("ai", "assistant"):
@@ -244,7 +247,7 @@ def _read_content(theirs: lc.BaseMessage) -> Content:
 
 def _read_reply(theirs: lc.BaseMessage) -> AssistantMessage:
     metadata = theirs.response_metadata
-    calls = [ToolCall(c["name"] or "", _arguments(c["args"]), c["id"] or new_id()) for c in _calls_of(theirs)]
+    calls = [ToolCall(c["name"] or "", _arguments(c["args"]), c["id"] or new_id()) for c in calls_of(theirs)]
     refusals = [part.get("refusal") for part in (theirs.additional_kwargs, *_blocks(theirs))]
     refusal = "".join(part for part in refusals if isinstance(part, str))
     reasons = [metadata.get(name) for name in ("finish_reason", "stop_reason", "stopReason", "done_reason")]

@@ -1,8 +1,9 @@
 """A LangChain chat model as a Model."""
 
 import contextlib
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 from urllib.parse import urlsplit
 
@@ -12,14 +13,17 @@ from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, 
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.configurable import DynamicRunnable
 
-from longrein.errors import ModelError, UsageError
+from longrein.errors import BadRequestError, ModelError, UsageError
+from longrein.langgraph.constraints import constraint
 from longrein.langgraph.failures import to_error
-from longrein.langgraph.messages import from_langchain, said, to_langchain, whole
+from longrein.langgraph.messages import calls_of, from_langchain, said, to_langchain, whole
 from longrein.messages import AssistantMessage, Image, Message, ToolCall, ToolMessage, ToolSpec, UserMessage, new_id
 from longrein.models import Listener, Model, ModelInfo, ReAct, Request
 from longrein.models.writer import Writer, call_arguments, call_name, parts_of
 
 _ADDRESS_FIELDS = ("azure_endpoint", "openai_api_base", "anthropic_api_url", "base_url", "api_base", "endpoint")
+
+Ask = Callable[[dict[str, Any]], Awaitable[lc.BaseMessage]]
 
 
 def adapt(model: Runnable[Any, Any]) -> Model:
@@ -43,8 +47,9 @@ class LangChainModel:
 
     def __init__(self, model: Runnable[Any, Any]) -> None:
         self.chats: list[Chat] = []
+        self._bindings: list[str] = []
         self._runnable = self._rebuild(model)
-        self.info = self.chats[0].info
+        self.info = self.chats[0].info.varied_by([chat.info for chat in self.chats], self._bindings)
 
     def _rebuild(self, model: Any) -> Runnable[Any, Any]:
         if isinstance(model, BaseChatModel):
@@ -54,6 +59,7 @@ class LangChainModel:
             first, *others = map(self._rebuild, model.runnables)
             return model.model_copy(update={"runnable": first, "fallbacks": others})
         if isinstance(model, RunnableBindingBase):
+            self._bindings.append(repr(model.kwargs))
             return model.model_copy(update={"bound": self._rebuild(model.bound)})
         if isinstance(model, DynamicRunnable):
             return self._rebuild(model.prepare()[0])
@@ -100,10 +106,12 @@ class Chat(Runnable[Attempt, AssistantMessage]):
         self.model = model
         described = model._get_ls_params()
         name = described.get("ls_model_name") or type(model).__name__
-        self.info = ModelInfo(described.get("ls_provider") or "langchain", name)
         address = next(filter(None, (getattr(model, field, None) for field in _ADDRESS_FIELDS)), "")
+        settings = str(address), repr(described), repr(model._identifying_params)
+        self.info = ModelInfo(described.get("ls_provider") or "langchain", name).varied_by(*settings)
         self._origin = f"langchain {self.info.provider}:{urlsplit(str(address)).netloc.rpartition('@')[2]}"
         self._bound: tuple[tuple[ToolSpec, ...], Runnable[Any, Any]] = (), model
+        self._rejected: object = None  # the last output schema that its server would not take
 
     def calls_tools(self) -> bool:
         overridden = type(self.model).bind_tools is not BaseChatModel.bind_tools
@@ -128,17 +136,32 @@ class Chat(Runnable[Attempt, AssistantMessage]):
             names = {spec.name for spec in request.tools}
             others = [tool for tool in kwargs["tools"] if _tool_name(tool) not in names]
             kwargs["tools"] = [*model.kwargs.get("tools", ()), *others]
-        # A model that streams inside ainvoke would hand back cut arguments as whole ones.
-        if request.stream or getattr(self.model, "streaming", False):
-            theirs = await self._hear(model.astream(messages, config, **kwargs), input)
-        else:
-            theirs = await model.ainvoke(messages, config, **kwargs)
-        for call in (*getattr(theirs, "tool_calls", ()), *getattr(theirs, "invalid_tool_calls", ())):
+        theirs = await self._ask_within_schema(partial(self._ask, model, messages, config, input), request, kwargs)
+        for call in calls_of(theirs):
             call["id"] = call["id"] or new_id()
         [reply] = from_langchain([theirs])
         if not isinstance(reply, AssistantMessage):
             raise ModelError(f"The model replied with a {type(theirs).__name__}, not an AIMessage.")
         return reply.replace(model=reply.model or self.info.name, origin=self._origin)
+
+    async def _ask_within_schema(self, ask: Ask, request: Request, kwargs: dict[str, Any]) -> lc.BaseMessage:
+        """A server that rejects the schema is asked again without it, since the instructions describe it too."""
+        if request.output is not self._rejected and (bound := constraint(self.model, request, kwargs)):
+            try:
+                return await ask(kwargs | bound)
+            except Exception as raised:
+                error = to_error(raised, [self.model])
+                if not isinstance(error, BadRequestError) or error.status is None:  # or some of it may have been heard
+                    raise
+            reply, self._rejected = await ask(kwargs), request.output
+            return reply
+        return await ask(kwargs)
+
+    async def _ask(self, model: Any, messages: list[Any], config: Any, attempt: Attempt, kwargs: Any) -> lc.BaseMessage:
+        # A model that streams inside ainvoke would hand back cut arguments as whole ones.
+        if attempt.request.stream or getattr(self.model, "streaming", False):
+            return await self._hear(model.astream(messages, config, **kwargs), attempt)
+        return cast(lc.BaseMessage, await model.ainvoke(messages, config, **kwargs))
 
     async def _hear(self, stream: Any, attempt: Attempt) -> lc.BaseMessage:
         chunks = []

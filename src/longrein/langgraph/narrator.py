@@ -8,25 +8,20 @@ to use it. All other work is heard as an `Aside`, under the path of its node.
 import asyncio
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
-from contextvars import ContextVar
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
-from uuid import UUID
 
 import msgspec
 from langchain_core import messages as lc
-from langchain_core.callbacks import BaseCallbackHandler
-from langgraph.types import Command
 
-from longrein.errors import LongreinError, UsageError
+from longrein.errors import LongreinError
 from longrein.events import (
     Aside,
     Decision,
     Event,
     MessageAdded,
     NodeEnded,
-    NodeStarted,
     ReasoningDelta,
     Retry,
     StepStarted,
@@ -34,19 +29,11 @@ from longrein.events import (
     ToolResult,
     ToolStarted,
 )
-from longrein.langgraph.memory import Memory
-from longrein.langgraph.messages import _CLASSES, _read, said, whole
-from longrein.messages import AssistantMessage, Message, ToolCall, ToolMessage, Usage, UserMessage, new_id
+from longrein.langgraph.memory import SAID, Memory
+from longrein.langgraph.state import as_messages, mark, ours, result_for, written
+from longrein.messages import AssistantMessage, ToolCall, Usage, UserMessage, new_id
 from longrein.runs.claim import DEFAULT_GRACE
 from longrein.runs.execution import Execution
-from longrein.threads.ids import digest
-
-#: The prefixes of the notes on one round of the graph, from its input to its end.
-ROUND = "round/"
-SAID = f"{ROUND}said/"
-
-#: The name of the `ToolNode` tool that the current task works for.
-in_tool: ContextVar[str] = ContextVar("longrein_graph_tool", default="")
 
 
 class Speech(msgspec.Struct):
@@ -111,6 +98,17 @@ class Narrator:
         """Fails the run, whatever the graph's own retries and fallbacks make of the error."""
         self.post(self.run.stop, "", DEFAULT_GRACE, error)
         raise error
+
+    def check_open(self) -> None:
+        """Stops a blocking node that outlived its run."""
+        if self.closed:
+            raise asyncio.CancelledError
+
+    def check_budgets(self, for_model: bool) -> None:
+        try:
+            self.run.check_budgets(for_model)
+        except LongreinError as error:
+            self.refuse(error)
 
     # Models.
 
@@ -209,21 +207,7 @@ class Narrator:
         if earlier is not None and (theirs.id or earlier == len(self.transcript.messages) - 1):
             return
         if isinstance(message := ours(theirs), AssistantMessage):
-            speech = self._floor
-            if (
-                speech
-                and speech.message
-                and (mark(speech.message) == mark(theirs) or speech.message.text == message.text)
-            ):
-                self._floor = None
-                if speech.message is not theirs:
-                    message = message.replace(usage=getattr(ours(speech.message), "usage", Usage()))
-                self._bill(speech, message.usage)
-            else:
-                self.clear_floor()
-                message = message.replace(usage=Usage())  # it was counted when a model gave it, if one did
-            self.journal.add_reply(message)
-            self._newest = self.transcript.newest
+            self._add_reply(theirs, message)
         elif isinstance(message, UserMessage) and (message.text or message.images):
             self.clear_floor()
             self.journal.add(MessageAdded(message))
@@ -231,118 +215,15 @@ class Narrator:
             return
         self.memory.set(key, len(self.transcript.messages) - 1)
 
-
-class Listener(BaseCallbackHandler):
-    """LangChain's callbacks, from whichever thread a node runs in."""
-
-    run_inline = raise_error = True
-
-    def __init__(self, narrator: Narrator) -> None:
-        self.narrator, self.post = narrator, narrator.post
-        self._nodes: dict[UUID, tuple[str, str]] = {}
-        self._speeches: dict[UUID, Speech] = {}
-
-    def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **more: Any) -> None:
-        tags, metadata = more.get("tags") or (), more.get("metadata") or {}
-        if "langsmith:hidden" not in tags and any(tag.startswith("graph:step:") for tag in tags):
-            task = metadata.get("langgraph_checkpoint_ns", "")
-            self._nodes[run_id] = node, _ = "/".join(nodes_of(task)), task
-            self.post(self.narrator.tell, NodeStarted(node))
-            self.post(self.node_began, task)
-
-    def node_began(self, task: str) -> None:
-        """For the first time, or for another attempt."""
-
-    def on_chain_end(self, outputs: Any, *, run_id: UUID, **more: Any) -> None:
-        if node := self._nodes.pop(run_id, None):
-            self.post(self.narrator.node_ended, *node, outputs)
-
-    def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **more: Any) -> None:
-        narrator, run, metadata = self.narrator, self.narrator.run, more.get("metadata") or {}
-        if narrator.closed:
-            raise asyncio.CancelledError  # a blocking node that outlived its run
-        try:
-            refuse_model_guards(run)
-            run.check_budgets(for_model=True)
-        except LongreinError as error:
-            narrator.refuse(error)
-        task, model = metadata.get("langgraph_checkpoint_ns", ""), metadata.get("ls_model_name") or "model"
-        speech = Speech(nodes_of(task), task, metadata.get("ls_provider", ""), model, perf_counter())
-        self._speeches[run_id] = speech
-        speech.quiet = "nostream" in (more.get("tags") or ())
-        self.post(narrator.model_started, speech, speech.quiet or bool(in_tool.get()))
-
-    on_llm_start = on_chat_model_start  # type: ignore[assignment]
-
-    def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **more: Any) -> None:
-        if self.narrator.closed:
-            raise asyncio.CancelledError
-        if (speech := self._speeches.get(run_id)) and not speech.quiet:
-            text, reasoning = said(chunk.message) if hasattr(chunk, "message") else (token, "")
-            if text or reasoning:
-                self.post(self.narrator.model_spoke, speech, text, reasoning)
-
-    def on_llm_end(self, response: Any, *, run_id: UUID, **more: Any) -> None:
-        if speech := self._speeches.pop(run_id, None):
-            first = response.generations[0][0]
-            self.post(self.narrator.model_ended, speech, getattr(first, "message", None) or lc.AIMessage(first.text))
-
-    def on_llm_error(self, error: BaseException, *, run_id: UUID, **more: Any) -> None:
-        if speech := self._speeches.pop(run_id, None):
-            self.post(self.narrator.model_ended, speech, None)
-
-
-def refuse_model_guards(run: Execution) -> None:
-    """A graph makes its own requests, so what would have to stand between it and its model cannot work."""
-    for point in "before_model", "after_model":
-        for hook in (*run.interceptors(point), *run.breakpoints(point)):
-            advice = "Use LangChain's middleware or, on a runner above the graph, nested=False."
-            raise UsageError(f"The {point} hook {hook.name} cannot cover a graph's own models. {advice}")
-    if any(runner.limits.cost for runner in run.lineage):
-        raise UsageError("Limits(cost=) cannot cover a graph's own models. Use Limits(tokens=).")
-
-
-def nodes_of(space: str) -> tuple[str, ...]:
-    """The names in a checkpoint namespace, which reads `outer:task|inner:task`."""
-    return tuple(part.partition(":")[0] for part in space.split("|") if part and not part.isdigit())
-
-
-def mark(message: lc.BaseMessage) -> str:
-    return message.id or digest(message.type, repr(message.content), repr(getattr(message, "tool_calls", None)))
-
-
-def as_messages(items: Any) -> Iterator[lc.BaseMessage]:
-    """A graph may keep anything under `messages`. These are the items that are part of a conversation."""
-    for item in items if isinstance(items, list) else [items]:
-        with contextlib.suppress(ValueError, NotImplementedError, TypeError, KeyError):
-            if (message := whole(lc.convert_to_messages([item])[0])).type in _CLASSES:
-                yield message
-
-
-def written(output: Any) -> Iterator[lc.BaseMessage]:
-    """The message objects in what a node or tool returned."""
-    if isinstance(output, lc.BaseMessage):
-        yield output
-    elif isinstance(output, list | tuple):
-        for item in output:
-            yield from written(item)
-    elif isinstance(output, Command):
-        yield from written(output.update)
-    elif output is not None:
-        yield from written(output.get("messages") if isinstance(output, dict) else getattr(output, "messages", None))
-
-
-def ours(theirs: lc.BaseMessage) -> Message:
-    """Without LangChain's own fields, which the graph's state has. Approvals bind to call ids, so those are new."""
-    message = _read(theirs := whole(theirs))
-    if isinstance(message, AssistantMessage) and isinstance(theirs, lc.AIMessage):
-        ids = [call["id"] or "" for call in (*theirs.tool_calls, *theirs.invalid_tool_calls)]
-        calls = (ToolCall(call.name, call.arguments, new_id(), id) for call, id in zip(message.calls, ids, strict=True))
-        return message.replace(calls=tuple(calls))
-    return message
-
-
-def result_for(call: ToolCall, theirs: lc.ToolMessage) -> ToolMessage:
-    result = ours(theirs)
-    assert isinstance(result, ToolMessage)
-    return result.replace(call_id=call.id, name=call.name)
+    def _add_reply(self, theirs: lc.BaseMessage, reply: AssistantMessage) -> None:
+        speech = self._floor
+        if speech and speech.message and (mark(speech.message) == mark(theirs) or speech.message.text == reply.text):
+            self._floor = None
+            if speech.message is not theirs:
+                reply = reply.replace(usage=getattr(ours(speech.message), "usage", Usage()))
+            self._bill(speech, reply.usage)
+        else:
+            self.clear_floor()
+            reply = reply.replace(usage=Usage())  # it was counted when a model gave it, if one did
+        self.journal.add_reply(reply)
+        self._newest = self.transcript.newest

@@ -19,7 +19,7 @@ from langgraph.types import interrupt
 from longrein.errors import ThreadNotFound, UsageError
 from longrein.langgraph.interrupts import decisions, waiting
 from longrein.langgraph.messages import from_langchain
-from longrein.langgraph.narrator import as_messages
+from longrein.langgraph.state import as_messages
 from longrein.langgraph.toolnodes import CONFIG_KEY, GraphCalls
 from longrein.messages import Message, Pending, UserMessage, new_id
 from longrein.runs.delegation import delegate

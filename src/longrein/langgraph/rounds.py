@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 from langchain_core import messages as lc
@@ -13,19 +14,21 @@ from langgraph.channels import LastValue
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.errors import GraphDrained, GraphRecursionError, is_invalid_resume
 from langgraph.pregel import Pregel
-from langgraph.runtime import RunControl
 from langgraph.types import Command, Overwrite
 from pydantic import ValidationError
 
 from longrein._workers import resolved
 from longrein.errors import LimitExceeded, UsageError
 from longrein.langgraph import catching_up
+from longrein.langgraph.adopting import OWNER, WRITER
 from longrein.langgraph.instructions import INSTRUCTIONS, leading
 from longrein.langgraph.interrupts import graph_id
-from longrein.langgraph.memory import Memory
-from longrein.langgraph.narrator import ROUND, Narrator, as_messages, in_tool
+from longrein.langgraph.listener import Listener, StreamingListener
+from longrein.langgraph.memory import PROGRESS, ROUND, Memory
+from longrein.langgraph.narrator import Narrator
 from longrein.langgraph.savers import JournalSaver
-from longrein.langgraph.toolnodes import CONFIG_KEY, GraphCalls, StreamingListener, ToolListener
+from longrein.langgraph.state import as_messages
+from longrein.langgraph.toolnodes import CONFIG_KEY, GraphCalls, in_tool
 from longrein.messages import UserMessage
 from longrein.runs import course
 from longrein.runs.execution import Execution
@@ -36,10 +39,9 @@ from longrein.tools.signature import problems
 if TYPE_CHECKING:
     from longrein.langgraph.graph import GraphAgent
 
-#: The note of which run last gave the graph input, how many of the history's messages it has, and whether it ended.
-PROGRESS = "progress"
-OWNER = "longrein_user"
-_GIVEN = f"{ROUND}given"
+_STRUCTURED = "structured_response"
+# The notes of the answers that this round has sent to its interrupts, and of whether it wrote a structured response.
+_GIVEN, _RESPONDED = f"{ROUND}given", f"{ROUND}responded"
 
 
 class Rounds:
@@ -78,13 +80,14 @@ class Rounds:
         own = None if run.parent else await agent._own_saver()
         self._graph: Pregel[Any] = agent._instructed if own else agent._journalled
         self._saver: BaseCheckpointSaver[Any] = own or self._journalled
-        listener = (StreamingListener if run.stream else ToolListener)(self.calls)
+        listener = (StreamingListener if run.stream else Listener)(self.calls)
         given = {"thread_id": run.thread, CONFIG_KEY_CHECKPOINTER: self._saver}
         self._place: Any = {"configurable": given}
         self._config = merge_configs(agent.config, {"callbacks": [listener], "configurable": given})
         self._config["configurable"][CONFIG_KEY] = self.calls
-        if own and run.user:  # the checkpointer may outlast our store
-            self._config["metadata"] = {**self._config.get("metadata", {}), OWNER: run.user}
+        if own:  # it may outlast our store, and be used without it
+            marks = {WRITER: run.turn.start.run} | ({OWNER: run.user} if run.user else {})
+            self._config["metadata"] = self._config.get("metadata", {}) | marks
         while True:
             run.check()
             if self._progress["run"] == run.turn.start.run and not self._progress["ended"]:
@@ -168,8 +171,8 @@ class Rounds:
 
     async def _stream(self, input: Any, begins: bool, answered: Sequence[str] = ()) -> None:
         run, calls, told = self.run, self.calls, len(self.transcript.messages)
-        calls.control, calls.paused, self._state = RunControl(), False, None
-        calls.made.clear()
+        self._state = None
+        calls.restart()
         self.narrator.forget_state()
         asked, stopped, first = list[str](), False, True
         options: dict[str, Any] = {"stream_mode": ["values", "updates"], "durability": "sync", "control": calls.control}
@@ -193,6 +196,8 @@ class Rounds:
                         stopped = True
                         asked += calls.interrupts.ask(part["__interrupt__"])
                         calls.paused |= bool(part["__interrupt__"])
+                    elif mode == "updates" and _STRUCTURED in self._graph.channels and self._responds(part):
+                        self.memory.set(_RESPONDED, 1)
         except GraphDrained:
             return
         except Exception as error:
@@ -226,6 +231,13 @@ class Rounds:
         if isinstance(state, dict) and isinstance(messages := state.get("messages"), list):
             self.narrator.state_is(messages)
 
+    def _responds(self, part: dict[str, Any]) -> bool:
+        """Whether a node wrote a structured response, as against handing on the one that the state held."""
+        held = self._state.get(_STRUCTURED) if isinstance(self._state, dict) else None
+        updates = [each for update in part.values() for each in (update if isinstance(update, list) else [update])]
+        values = [update[_STRUCTURED] for update in updates if isinstance(update, dict) and _STRUCTURED in update]
+        return any(value is not held or isinstance(value, str | int | Enum) for value in values)
+
     async def _stop_at_node(self, only_before: bool) -> None:
         """Pauses for `interrupt_before=` and `interrupt_after=`."""
         run, snapshot = self.run, await self._graph.aget_state(self._place)
@@ -247,7 +259,7 @@ class Rounds:
         self._note(len(self.transcript.messages), ended=True)
 
     def _default_answer(self, state: Any) -> Any:
-        if (structured := state.get("structured_response")) is not None:
+        if self.memory.get(_RESPONDED) and (structured := state.get(_STRUCTURED)) is not None:
             return structured
         last = next(as_messages(state.get("messages", [])[-1:]), None)
         return last.text if isinstance(last, lc.AIMessage | lc.ToolMessage) else ""

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -29,7 +30,8 @@ class JournalSaver(BaseCheckpointSaver[int]):
     def __init__(self, memory: Memory, post: Callable[[Callable[[], None]], None]) -> None:
         super().__init__()
         self._memory, self._post = memory, post
-        self._unstored: list[tuple[RunnableConfig, Sequence[tuple[str, Any]], str]] = []
+        # What the next checkpoint under a key usually makes needless at once, with the id of the one that it is for.
+        self._unstored: list[tuple[str, str, Callable[[], object]]] = []
         self._timer: asyncio.TimerHandle | None = None
         #: The channels that the outermost graph's last step wrote.
         self.updated: Sequence[str] = ()
@@ -39,8 +41,13 @@ class JournalSaver(BaseCheckpointSaver[int]):
             if self._timer:
                 self._timer.cancel()
             unstored, self._unstored, self._timer = self._unstored, [], None
-            for writes in unstored:
-                self.put_writes(*writes)
+            for _, _, store in unstored:
+                store()
+
+    def _put_off(self, config: RunnableConfig, checkpoint_id: str, store: Callable[[], object]) -> None:
+        with self._memory.lock:
+            self._unstored.append((_key(config), checkpoint_id, store))
+            self._timer = self._timer or asyncio.get_running_loop().call_later(_WAIT_SECONDS, self._post, self.flush)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         with self._memory.lock:
@@ -52,19 +59,29 @@ class JournalSaver(BaseCheckpointSaver[int]):
         return CheckpointTuple(_at(config, saved["checkpoint"]), saved["checkpoint"], saved["metadata"], None, writes)
 
     def put(self, config: RunnableConfig, checkpoint: Any, metadata: Any, new_versions: Any) -> RunnableConfig:
-        memory = self._memory
+        memory, key, outermost = self._memory, _key(config), not config["configurable"].get("checkpoint_ns")
         with memory.lock:
-            tree = {"checkpoint": {**checkpoint}, "metadata": memory.encode(metadata)}  # the rest is JSON already
-            values, passing = checkpoint["channel_values"], _key(config).startswith(_PASSING)
-            tree["checkpoint"]["channel_values"] = {name: self._encode(name, values[name], passing) for name in values}
-            memory.set_tree(_key(config), tree)
-            if not config["configurable"].get("checkpoint_ns"):
-                memory.drop(_PASSING)
-                self._unstored = [
-                    w for w in self._unstored if w[0]["configurable"]["checkpoint_id"] == checkpoint["id"]
-                ]
-                self.updated = checkpoint["updated_channels"] or ()
+            self._unstored = [
+                (at, id, store)
+                for at, id, store in self._unstored
+                if id == checkpoint["id"] or not (outermost or at == key)
+            ]
+            self._store(config, checkpoint, metadata)
         return _at(config, checkpoint)
+
+    def _store(self, config: RunnableConfig, checkpoint: Any, metadata: Any) -> None:
+        memory, key = self._memory, _key(config)
+        values = {
+            name: self._encode(name, value, key.startswith(_PASSING))
+            for name, value in checkpoint["channel_values"].items()
+        }
+        # The rest of a checkpoint is JSON already.
+        memory.set_tree(
+            key, {"checkpoint": {**checkpoint, "channel_values": values}, "metadata": memory.encode(metadata)}
+        )
+        if not config["configurable"].get("checkpoint_ns"):
+            memory.drop(_PASSING)
+            self.updated = checkpoint["updated_channels"] or ()
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
@@ -82,15 +99,17 @@ class JournalSaver(BaseCheckpointSaver[int]):
         return self.get_tuple(config)
 
     async def aput(self, config: RunnableConfig, checkpoint: Any, metadata: Any, new_versions: Any) -> RunnableConfig:
-        return self.put(config, checkpoint, metadata, new_versions)
+        if metadata["source"] != "input":
+            return self.put(config, checkpoint, metadata, new_versions)
+        self._put_off(config, checkpoint["id"], partial(self._store, config, checkpoint, metadata))
+        return _at(config, checkpoint)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        # Usually the step's checkpoint follows at once, and they need never be stored.
-        with self._memory.lock:
-            self._unstored.append((config, writes, task_id))
-            self._timer = self._timer or asyncio.get_running_loop().call_later(_WAIT_SECONDS, self._post, self.flush)
+        self._put_off(
+            config, config["configurable"]["checkpoint_id"], partial(self.put_writes, config, writes, task_id)
+        )
 
     def get_delta_channel_history(self, *, config: RunnableConfig, channels: Sequence[str]) -> Any:
         return {name: {"writes": []} for name in channels}  # a key with no value in a checkpoint has none

@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Callable, Collection, Coroutine
 from contextvars import ContextVar
 from typing import Any
-from uuid import UUID
 
 from langchain_core import messages as lc
 from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD, CONFIG_KEY_SEND, RESUME
@@ -20,13 +19,15 @@ from langgraph.types import _interrupt_id
 
 from longrein.agent.calls import WITHHELD
 from longrein.agent.clearance import clear
-from longrein.errors import LongreinError, ToolError, UsageError
+from longrein.errors import ToolError
 from longrein.events import ToolResult, ToolStarted
 from longrein.langgraph.finishing import TIDY_SECONDS, finishing
 from longrein.langgraph.interrupts import Interrupts, waiting
+from longrein.langgraph.memory import ROUND
 from longrein.langgraph.messages import to_langchain
-from longrein.langgraph.narrator import ROUND, Listener, Narrator, in_tool, nodes_of, result_for, written
+from longrein.langgraph.narrator import Narrator
 from longrein.langgraph.releases import unsupported
+from longrein.langgraph.state import nodes_of, result_for, written
 from longrein.messages import ToolCall, ToolMessage, new_id
 from longrein.runs import course
 from longrein.runs.pausing import Suspended, visit, watched
@@ -40,22 +41,22 @@ from longrein.tools.invoke import result_of, to_content
 CONFIG_KEY = "__longrein"
 CALLS = f"{ROUND}call/"
 
+#: The name of the `ToolNode` tool that the current task works for.
+in_tool: ContextVar[str] = ContextVar("longrein_graph_tool", default="")
 #: The call that the current task works for, if a person has approved it.
 approved: ContextVar[ToolCall | None] = ContextVar("longrein_graph_approval", default=None)
 
+_TOOL_POINTS: Any = ("before_tool", "after_tool")
+
 Proceed = Callable[[Any, Any], Coroutine[Any, Any, Any]]
-
-
-def _original(tool: Any) -> Tool | None:
-    """Our tool, if `to_langchain_tools` made this one from it."""
-    return ours if isinstance(ours := getattr(tool, "original", None), Tool) else None
 
 
 class GraphTool(Tool):
     """Stands for a graph's tool where calls are cleared."""
 
     def __init__(self, name: str, tool: Any, approval: bool = False) -> None:
-        self.name, self._tool, self._ours = name, tool, _original(tool)
+        original = getattr(tool, "original", None)  # ours, if `to_langchain_tools` made this one from it
+        self.name, self._tool, self._ours = name, tool, original if isinstance(original, Tool) else None
         self.approval = approval or (self._ours.approval if self._ours else False)
 
     @property
@@ -79,6 +80,8 @@ class GraphTool(Tool):
 
 
 class GraphCalls:
+    """The `ToolNode` calls of one run. Each has a note, under a key that stays the same when its node runs again."""
+
     def __init__(self, narrator: Narrator, approval: Collection[str], idempotent: Collection[str]) -> None:
         self.narrator, self.run, self.memory = narrator, narrator.run, narrator.memory
         self.approval, self._idempotent = approval, idempotent
@@ -86,14 +89,23 @@ class GraphCalls:
         #: Whether a task stopped to wait for a person.
         self.paused = False
         self._going: dict[str, asyncio.Task[Any]] = {}
-        self._taken: dict[str, str] = {}  # the key of the call that each of our ids went to
-        #: By task and key, the calls since the task last began. A node that loops may make equal ones.
-        self.made: dict[str, dict[str, list[Any]]] = {}
+        self._taken: set[str] = set()  # the ids in the history that a call has claimed
+        # By task and key, the calls since the task last began. A node that loops may make equal ones.
+        self._made: dict[str, dict[str, list[Any]]] = {}
 
     def guarded(self, name: str) -> bool:
         run = self.run
         hooks = (find(point, name) for find in (run.interceptors, run.breakpoints) for point in _TOOL_POINTS)
         return name in self.approval or any(hooks)
+
+    def restart(self) -> None:
+        """Before each stream of the graph."""
+        self.control, self.paused = RunControl(), False
+        self._made.clear()
+
+    def task_began(self, task: str) -> None:
+        """For the first time, or for another attempt."""
+        self._made.pop(_task_of(task), None)
 
     async def settle(self) -> None:
         """A `ToolNode` returns at the first call that raises, and leaves the others going."""
@@ -109,7 +121,7 @@ class GraphCalls:
     async def call(self, tool: Any, theirs: Any, runtime: Any, proceed: Proceed) -> Any:
         space = runtime.config["configurable"].get("checkpoint_ns", "")
         key = CALLS + digest(space, theirs["id"], theirs["name"], repr(theirs["args"]))
-        equal = self.made.setdefault(_task_of(space), {}).setdefault(key, [])
+        equal = self._made.setdefault(_task_of(space), {}).setdefault(key, [])
         number = next((at for at, other in enumerate(equal) if other is theirs), len(equal))
         equal[number : number + 1] = [theirs]
         key += f".{number}" if number else ""
@@ -126,21 +138,19 @@ class GraphCalls:
         finally:
             del self._going[key]
 
-    def identify(self, key: str, theirs: Any) -> ToolCall:
+    def identify(self, theirs: Any, id: str = "") -> ToolCall:
         """Our form of the call, with the id that it has in the history if it is there."""
-        known = self.memory.get(key)
-        found = [] if known or in_tool.get() else self.narrator.open_call(theirs["id"], theirs["name"])
-        free = [call.id for call in found if call.id not in self._taken]
-        id = known["id"] if known else free[0] if free else new_id()
-        self._taken[id] = key
+        found = [] if id or in_tool.get() else self.narrator.open_call(theirs["id"], theirs["name"])
+        id = id or next((call.id for call in found if call.id not in self._taken), None) or new_id()
+        self._taken.add(id)
         return ToolCall(theirs["name"], str(to_content(theirs["args"])), id, theirs["id"] or "")
 
     async def _call(
         self, key: str, within: tuple[str, ...], tool: Any, theirs: Any, runtime: Any, proceed: Proceed
     ) -> Any:
-        run, call, note = self.run, self.identify(key, theirs), self.memory.get(key) or {}
-        if self.narrator.closed:
-            raise asyncio.CancelledError
+        self.narrator.check_open()
+        run, note = self.run, self.memory.get(key) or {}
+        call = self.identify(theirs, note.get("id", ""))
         if note.get("asked") and not any(id in run.turn.decided for id in note["asked"]):
             raise Suspended
         if "output" in note:
@@ -154,7 +164,7 @@ class GraphCalls:
             output = await self._start(key, within, cleared, lambda: proceed(theirs, self._own(runtime, key)))
         await run.journal.commit()
         if watched(run, "after_tool"):
-            result = _result_in(output, call)
+            result = result_in(output, call)
             held = await visit(run, "after_tool", result, result.text, call)
             if held and held.id not in run.turn.decided:
                 raise Suspended
@@ -163,10 +173,7 @@ class GraphCalls:
         return output
 
     async def _clear(self, key: str, call: ToolCall, tool: Any, note: dict[str, Any]) -> ToolCall | ToolMessage:
-        try:
-            self.run.check_budgets(for_model=False)
-        except LongreinError as error:
-            self.narrator.refuse(error)
+        self.narrator.check_budgets(for_model=False)
         if "arguments" in note:  # it was cleared before, and started like this
             return call if note["arguments"] == call.arguments else call.replace(arguments=note["arguments"])
         tool = GraphTool(call.name, tool, call.name in self.approval)
@@ -204,7 +211,7 @@ class GraphCalls:
                 except Exception:  # whether it is tried again is the graph's to say
                     self.memory.set(key, note)
                     raise
-                result = _result_in(output, call)
+                result = result_in(output, call)
                 measure.error = "" if result.outcome == "ok" else "tool"
             if chain := run.interceptors("after_tool", call.name):
                 try:
@@ -255,14 +262,11 @@ class GraphCalls:
         return dataclasses.replace(runtime, config={**runtime.config, "configurable": given | own})
 
 
-_TOOL_POINTS: Any = ("before_tool", "after_tool")
-
-
 def _task_of(space: str) -> str:
     return "|".join(part for part in space.split("|") if not part.isdigit())
 
 
-def _result_in(output: Any, call: ToolCall) -> ToolMessage:
+def result_in(output: Any, call: ToolCall) -> ToolMessage:
     for message in written(output):
         if isinstance(message, lc.ToolMessage) and message.tool_call_id == call.provider_id:
             return result_for(call, message)
@@ -271,68 +275,6 @@ def _result_in(output: Any, call: ToolCall) -> ToolMessage:
 
 def _theirs(result: ToolMessage, call: ToolCall) -> Any:
     return to_langchain([result.replace(call_id=call.provider_id)])[0]
-
-
-class ToolListener(Listener):
-    """Also hears tools that a node runs by itself. Those can be recorded, but neither held back nor replayed."""
-
-    def __init__(self, calls: GraphCalls) -> None:
-        super().__init__(calls.narrator)
-        self._calls = calls
-        self._tools: dict[UUID, tuple[ToolCall, tuple[str, ...]] | None] = {}
-
-    def node_began(self, task: str) -> None:
-        self._calls.made.pop(_task_of(task), None)
-
-    def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **more: Any) -> None:
-        name = serialized["name"]
-        if in_tool.get() == name:
-            return
-        if self.narrator.closed:
-            raise asyncio.CancelledError
-        if self._calls.guarded(name):
-            problem = f"A node runs {name} by itself, where approvals and tool hooks cannot reach."
-            self.narrator.refuse(UsageError(f"{problem} Run it in a ToolNode that is a node, or is awaited."))
-        try:
-            self.narrator.run.check_budgets(for_model=False)
-        except LongreinError as error:
-            self.narrator.refuse(error)
-        theirs = {"name": name, "args": more.get("inputs") or {"input": input_str}, "id": more.get("tool_call_id")}
-        self.post(self._started, run_id, theirs, (more.get("metadata") or {}).get("langgraph_checkpoint_ns", ""))
-
-    def on_tool_end(self, output: Any, *, run_id: UUID, **more: Any) -> None:
-        self.post(self._ended, run_id, output)
-
-    def on_tool_error(self, error: BaseException, *, run_id: UUID, **more: Any) -> None:
-        self.post(self._ended, run_id, error)
-
-    def _started(self, run_id: UUID, theirs: dict[str, Any], space: str) -> None:
-        narrator, key = self.narrator, f"{CALLS}{run_id}"
-        if not theirs["id"]:  # the node passed only the arguments
-            same = (c for c in narrator.transcript.calls if c.name == theirs["name"])
-            theirs["id"] = next((c.provider_id for c in same if c.id not in narrator.transcript.started), "")
-        self._tools[run_id] = call, within = self._calls.identify(key, theirs), nodes_of(space)
-        narrator.run.begin_graceful()
-        narrator.journal.add(narrator.placed(ToolStarted(call), call, within))
-        narrator.journal.write_now()
-
-    def _ended(self, run_id: UUID, output: Any) -> None:
-        if started := self._tools.pop(run_id, None):
-            call, within = started
-            if not isinstance(output, BaseException):
-                result = _result_in(output, call) if any(written(output)) else result_of(call, to_content(output))
-                self._calls.finish(f"{CALLS}{run_id}", call, within, result)
-            self.narrator.journal.write_now()
-            self.narrator.run.end_graceful()
-
-
-class StreamingListener(ToolListener):
-    """LangChain's models stream for a handler that has these two methods."""
-
-    def tap_output_aiter(self, run_id: UUID, output: Any) -> Any:
-        return output
-
-    tap_output_iter = tap_output_aiter
 
 
 @functools.cache
