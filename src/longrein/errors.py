@@ -1,5 +1,6 @@
 """Every error that Longrein raises, in one tree under LongreinError."""
 
+from collections.abc import Collection, Iterable
 from typing import Any, ClassVar, Literal
 
 Category = Literal[
@@ -234,3 +235,14 @@ class StoreError(LongreinError):
     """The store could not be opened, read or written."""
 
     category = "store"
+
+
+def refuse_unknown(owner: str, given: Iterable[str], known: Collection[str]) -> None:
+    """Raises UsageError for a keyword argument that `owner` does not take."""
+    for name in given:
+        if name not in known:
+            import difflib
+
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = f"Did you mean {close[0]}=?" if close else f"It has {', '.join(known)}."
+            raise UsageError(f"{owner} has no option {name!r}. {hint}")

@@ -119,6 +119,31 @@ async def test_cancelling_the_caller_cancels_the_run_and_still_propagates(store,
     assert outcomes(await agent.history("t")) == ["unknown"]
 
 
+@pytest.mark.parametrize("how", ["cancel", "timeout", "break"])
+async def test_a_cancel_in_the_body_of_the_loop_over_events_cancels_the_run_too(how):
+    latch, inside = Latch(), asyncio.Event()
+    run = Agent(Scripted(call("wait"), "ok"), tools=[latch.wait]).start("go")
+
+    async def reader():
+        async with asyncio.timeout(None) as timeout:
+            async for event in run:
+                if event.type == "tool_start":
+                    inside.set()
+                    if how == "break":
+                        break
+                    timeout.reschedule(0 if how == "timeout" else None)
+                    await asyncio.Event().wait()
+
+    task = asyncio.create_task(reader())
+    await inside.wait()
+    if how == "cancel":
+        task.cancel()
+    await asyncio.gather(task, return_exceptions=True)
+    if how == "break":
+        latch.opened.set()
+    assert (await run).status == ("completed" if how == "break" else "cancelled")
+
+
 async def test_a_timeout_around_a_run_is_a_timeout_error():
     agent = Agent(Scripted(call("wait")), tools=[Latch().wait])
     with pytest.raises(TimeoutError):

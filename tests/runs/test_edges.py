@@ -7,7 +7,7 @@ import math
 import pytest
 
 from longrein import Agent, Breakpoint, Interceptor, Limits, LongreinError, RunContext, Runner, ToolError, tool
-from longrein.errors import ThreadNotFound, UsageError
+from longrein.errors import ThreadError, ThreadNotFound, UsageError
 from longrein.testing import Scripted, call
 from tests.support import Latch
 
@@ -284,3 +284,20 @@ async def test_a_model_that_numbers_its_calls_from_zero_does_not_reuse_an_approv
     agent = Agent(model, tools=[tool(shop.refund, approval=True)])
     result = await agent.resume("t", approve=(await agent.run("go", thread="t")).pending)
     assert (result.status, shop.done) == ("paused", [10])
+
+
+async def test_a_misspelt_keyword_gets_the_right_one():
+    with pytest.raises(UsageError, match=r"Agent has no option 'instruction'.+Did you mean instructions="):
+        Agent(Scripted(), instruction="Be brief.")
+    with pytest.raises(UsageError, match=r"A run has no option 'thread_id'.+Did you mean thread="):
+        await Agent(Scripted()).run("go", thread_id="t")
+
+
+async def test_a_start_can_refuse_to_take_over_another_runners_thread(store):
+    first, second = (Agent(Scripted("ok", repeat=True), name=name, store=store) for name in ("first", "second"))
+    await first.run("go", thread="t", take_over=False)
+    with pytest.raises(ThreadError, match="belongs to 'first'"):
+        await second.run("go", thread="t", take_over=False)
+    assert len((await second.run("go", thread="t")).messages) == 4
+    with pytest.raises(ThreadError, match="belongs to 'second'"):
+        await first.run("go", thread="t", take_over=False)

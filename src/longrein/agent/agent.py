@@ -13,8 +13,9 @@ from longrein.errors import ToolError, UsageError
 from longrein.messages import Pending
 from longrein.runs.delegation import RunnerTool
 from longrein.runs.execution import Execution
+from longrein.runs.options import RunnerOptions
 from longrein.runs.result import Output
-from longrein.runs.runner import Runner, RunnerOptions
+from longrein.runs.runner import Runner
 from longrein.threads.turn import Turn
 from longrein.tools.toolbox import SEARCH_ABOVE, Toolbox, ToolLike
 

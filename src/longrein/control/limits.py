@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from functools import cached_property
 
 from longrein.control.gate import Gate, Rate
 from longrein.errors import LimitExceeded, UsageError
@@ -44,7 +45,7 @@ class Limits:
             if not isinstance(value, int | float) or not value > 0:
                 raise UsageError(f"The limit {name}= must be a number, {least}, not {value!r}.")
 
-    @property
+    @cached_property
     def budgeted(self) -> bool:
         return not (self.steps is self.tool_calls is self.tokens is self.cost is None)
 

@@ -26,7 +26,12 @@ def describe(pending: Pending) -> str:
 
 def _discard_typed_keys() -> None:
     """A "y" that was typed while the run was going must not approve a call that had not been shown."""
-    if sys.platform != "win32":
+    if sys.platform == "win32":
+        import msvcrt
+
+        while msvcrt.kbhit():
+            msvcrt.getwch()
+    else:
         import termios
 
         with contextlib.suppress(OSError, termios.error):  # a stand-in for a terminal

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
-from longrein.errors import KeyConflict, Paused, ThreadBusy, UsageError
+from longrein.errors import KeyConflict, Paused, ThreadBusy, ThreadError, UsageError
 from longrein.events import Decided, Decision, Event, Retry, RunResumed, RunStarted
 from longrein.messages import AssistantMessage, Message, Pending, UserMessage, new_id
 from longrein.runs.course import admitted
@@ -39,6 +39,7 @@ class Start(msgspec.Struct, gc=False):
     #: False if the thread's id says that it exists already.
     may_create: bool
     if_paused: IfPaused = "raise"
+    take_over: bool = True
     key: str = ""
     fingerprint: str = ""
     #: What to do instead if the thread exists. A child thread holds one run.
@@ -70,6 +71,8 @@ class Start(msgspec.Struct, gc=False):
                 raise not_found(run.thread)
             if info and info.parent:
                 raise UsageError(f"Thread {run.thread!r} works for {info.parent!r}. Send the message there.")
+            if info and not self.take_over and info.runner != run.runner.name:
+                raise ThreadError(f"Thread {run.thread!r} belongs to {info.runner!r}.")
             if info and self.history:
                 raise UsageError(f"history= begins a new thread, and thread {run.thread!r} has a history already.")
             if info and _is_taken(run, info):
@@ -86,7 +89,7 @@ class Start(msgspec.Struct, gc=False):
         if self.key or self.history or self.unless_begun or run.runner.context or run.interceptors("run_start"):
             return False
         if info := reading.info:
-            return info.status == "completed" and not info.parent and run.user == info.user
+            return (info.status, info.parent, info.user, info.runner) == ("completed", None, run.user, run.runner.name)
         return self.may_create
 
     async def _wait(self, run: Execution, reading: Reading, info: ThreadInfo) -> None:
@@ -231,8 +234,8 @@ async def _take_lease(
     journal = Journal(reading, run)
     info = info.replace(run=id, lease=new_id(), runner=run.runner.name)
     if run.remote:
-        return await run.uninterrupted(run.remote.queue(journal, info, events, takes))
-    if taken := await run.uninterrupted(journal.open(info, events, takes)):
+        return await run.interrupts.put_off(run.remote.queue(journal, info, events, takes))
+    if taken := await run.interrupts.put_off(journal.open(info, events, takes)):
         run.hold(journal)
     return taken
 

@@ -37,7 +37,7 @@ async def follow(run: Execution, intent: Start | Resume) -> None:
             """A steering message that arrives as the run completes keeps it going. A cancel beats a pause."""
             return not run.stopping if end.pending else not steered(run)
 
-        if await run.uninterrupted(run.journal.commit(end, only_if=still_holds)):
+        if await run.interrupts.put_off(run.journal.commit(end, only_if=still_holds)):
             return
 
 

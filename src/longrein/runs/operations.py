@@ -7,8 +7,8 @@ from typing import get_args
 from longrein.errors import UsageError
 from longrein.events import Event
 from longrein.messages import Message
+from longrein.runs.callers import inside
 from longrein.runs.claim import DEFAULT_GRACE
-from longrein.runs.execution import inside
 from longrein.runs.live import Executions
 from longrein.runs.remote import Executor
 from longrein.threads import edits, ids

@@ -1,13 +1,14 @@
 """The caller's handle on a run."""
 
 import asyncio
+import weakref
 from collections.abc import AsyncIterator, Generator
 from typing import Any, Generic, Self
 
 from longrein.events import Event
 from longrein.messages import Prompt
 from longrein.runs.claim import DEFAULT_GRACE
-from longrein.runs.execution import Execution
+from longrein.runs.execution import INTERRUPTED, Execution
 from longrein.runs.result import Output, Result
 from longrein.threads import edits
 
@@ -23,15 +24,21 @@ class Run(Generic[Output]):
 
     @property
     def thread(self) -> str:
+        """Its thread's id, which is known at once."""
         return self._execution.thread
 
     @property
     def done(self) -> bool:
+        """Whether it has ended, in any way."""
         return self._execution.done
 
     def __aiter__(self) -> AsyncIterator[Event]:
-        self._execution.owned = True
-        return self._execution.feed.read(self._execution)
+        execution = self._execution
+        execution.owned = True
+        events = execution.feed.read(execution)
+        if task := asyncio.current_task():  # a cancel in the body of the loop never reaches the iterator, but drops it
+            weakref.finalize(events, _stop_if_cancelled, execution, task, task.cancelling()).atexit = False
+        return events
 
     def watch(self) -> AsyncIterator[Event]:
         """Its events, for an onlooker: to be cancelled meanwhile leaves the run going, and a failure does not raise."""
@@ -79,3 +86,8 @@ class Run(Generic[Output]):
 
     async def __aexit__(self, *_: object) -> None:
         await self._execution.on_owner_cancelled()
+
+
+def _stop_if_cancelled(execution: Execution, task: "asyncio.Task[Any]", cancels_before: int) -> None:
+    if task.cancelling() > cancels_before and not execution.done and not execution.loop.is_closed():
+        execution.loop.call_soon_threadsafe(execution.stop, INTERRUPTED)

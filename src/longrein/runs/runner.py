@@ -1,109 +1,60 @@
 """What every agent, team and graph has in common. A subclass supplies only `_advance`."""
 
 import contextlib
-import sys
+import inspect
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
-from typing import Any, Final, Generic, Self, TypedDict, Unpack, cast, get_args
+from typing import Any, Final, Generic, Self, Unpack, cast
 
 from longrein._workers import as_async
 from longrein.control import Breakpoint, Hooks, Interceptor, Limits, Metrics, Report
 from longrein.control.limits import Gates
 from longrein.control.observers import Observers
-from longrein.errors import Released, ThreadBusy, UsageError
-from longrein.events import RunStarted
-from longrein.messages import History, Message, Pending, Prompt, to_messages, to_prompt
+from longrein.errors import Released, ThreadBusy, UsageError, refuse_unknown
+from longrein.messages import Pending, Prompt, to_prompt
 from longrein.runs import asking
-from longrein.runs.claim import DEFAULT_GRACE, IfBusy, IfPaused, Resume, Start, Vet
+from longrein.runs.callers import inside
+from longrein.runs.claim import DEFAULT_GRACE, Resume, Start, Vet
 from longrein.runs.delegation import RunnerTool
-from longrein.runs.execution import Execution, inside
+from longrein.runs.execution import Execution
 from longrein.runs.feed import OnEvent
 from longrein.runs.operations import ThreadOperations, check_ids
+from longrein.runs.options import RunnerOptions, RunOptions, check_settings, start_of
 from longrein.runs.pausing import Ids, decisions_from
-from longrein.runs.printer import Printer
 from longrein.runs.result import Output, Result
 from longrein.runs.run import Run
 from longrein.runs.scope import Scope
-from longrein.runs.sinks import Sink, SinkLike
+from longrein.runs.sinks import Sink
 from longrein.runs.sync import SyncRunner
 from longrein.threads import ids, inbox
-from longrein.threads.opening import StoreLike
 from longrein.threads.reading import Reading, look_up, not_found
-from longrein.threads.transcript import Transcript
 from longrein.threads.turn import Turn
 from longrein.tools.base import Tool, ToolOptions
 
-ContextFactory = Callable[[str, str | None], Any]
-
-
-Approve = Callable[[Pending], Any]
-
-
-class RunOptions(TypedDict, total=False):
-    thread: str | None
-    history: History | None
-    context: Any
-    user: str | None
-    key: str | None
-    on_event: OnEvent | None
-    if_busy: IfBusy
-    if_paused: IfPaused
-
-
-class RunnerOptions(TypedDict, total=False):
-    """The settings that every kind of runner takes."""
-
-    store: StoreLike
-    #: Rebuilds a run's context from its thread and user, where none is passed.
-    context: ContextFactory | None
-    interceptors: Iterable[Interceptor]
-    breakpoints: Iterable[Breakpoint]
-    #: Decides on calls that need approval. Without it, the run pauses.
-    approve: Approve | None
-    limits: Limits | None
-    #: Functions, or paths of JSON Lines files, that get the events of all of its runs.
-    sinks: Iterable[SinkLike]
-    verbose: bool
-
 
 class Runner(ThreadOperations, Generic[Output]):
-    """By itself, a Runner can do all that needs no model and no tools: read, cancel, fork and delete threads."""
+    """What every agent, team and graph is. By itself it can read, cancel, fork and delete threads."""
 
     #: For a runner with threads from before Longrein: awaited with a thread's id before that thread is used.
     _adopt: Callable[[str], Awaitable[None]] | None = None
 
-    def __init__(
-        self,
-        *,
-        name: str = "runner",
-        store: StoreLike = None,
-        context: ContextFactory | None = None,
-        interceptors: Iterable[Interceptor] = (),
-        breakpoints: Iterable[Breakpoint] = (),
-        approve: Approve | None = None,
-        limits: Limits | None = None,
-        sinks: Iterable[SinkLike] = (),
-        verbose: bool = False,
-    ) -> None:
+    def __init__(self, *, name: str = "runner", **options: Unpack[RunnerOptions]) -> None:
+        if options.keys() - RunnerOptions.__annotations__:
+            own = [each for each in inspect.signature(type(self)).parameters if each != "options"]
+            refuse_unknown(type(self).__name__, options, [*own, *RunnerOptions.__annotations__])
         ids.check_name("name=", name)
-        if context is not None and not callable(context):
-            raise UsageError("A runner's context= is a function of thread and user. A value goes to run(context=...).")
-        if approve is not None and not callable(approve):
-            raise UsageError(f"approve= is a function of the pending call, not {approve!r:.80}.")
-        if not isinstance(limits, Limits | None):
-            raise UsageError(f"limits= takes Limits(...), not {limits!r:.80}.")
-        self.name, self.context, self.verbose = name, context, verbose
-        self.interceptors, self.breakpoints = Hooks(Interceptor, interceptors), Hooks(Breakpoint, breakpoints)
-        self.limits: Final = limits or Limits()
+        check_settings(options)
+        self.name, self.context, self.verbose = name, options.get("context"), options.get("verbose", False)
+        self.interceptors = Hooks(Interceptor, options.get("interceptors", ()))
+        self.breakpoints = Hooks(Breakpoint, options.get("breakpoints", ()))
+        self.limits: Final = options.get("limits") or Limits()
         self.metrics = Metrics()
-        self._approve = as_async(approve) if approve else None
-        if isinstance(sinks, str) or not isinstance(sinks, Iterable):
-            raise UsageError(f"sinks= takes a list, such as sinks=['events.jsonl'], not {sinks!r:.80}.")
-        self._sinks = tuple(Sink(sink, self.metrics) for sink in sinks)
+        self._approve = as_async(approve) if (approve := options.get("approve")) else None
+        self._sinks = tuple(Sink(sink, self.metrics) for sink in options.get("sinks", ()))
         self._gates = Gates(self.limits)
         self._observers = Observers(self.limits.breakpoints, self.limits.backlog, self.metrics)
-        super().__init__(store)
+        super().__init__(options.get("store"))
         self._chat_thread = ids.new_thread_id("chat")
         self._chatting = threading.Lock()
 
@@ -138,42 +89,16 @@ class Runner(ThreadOperations, Generic[Output]):
         return cast(Output, text)
 
     async def run(self, prompt: Prompt, **options: Unpack[RunOptions]) -> Result[Output]:
-        return await self._start(prompt, False, **options).result()
+        """Runs until the answer, a pause or a cancel. A failure raises."""
+        return await self._start(prompt, options, stream=False).result()
 
     def start(self, prompt: Prompt, **options: Unpack[RunOptions]) -> Run[Output]:
-        return self._start(prompt, True, **options)
+        """Begins a run that streams its replies, and returns at once."""
+        return self._start(prompt, options, stream=True)
 
-    def _start(
-        self,
-        prompt: Prompt,
-        stream: bool,
-        *,
-        thread: str | None = None,
-        history: History | None = None,
-        context: Any = None,
-        user: str | None = None,
-        key: str | None = None,
-        on_event: OnEvent | None = None,
-        if_busy: IfBusy = "wait",
-        if_paused: IfPaused = "raise",
-    ) -> Run[Output]:
-        if if_busy != "wait" and if_busy not in get_args(IfBusy):
-            raise UsageError(f"if_busy= is 'wait', 'refuse' or 'interrupt', not {if_busy!r}.")
-        if if_paused != "raise" and if_paused != "deny":
-            raise UsageError(f"if_paused= is 'raise' or 'deny', not {if_paused!r}.")
-        start = Start(to_prompt(prompt), to_messages(history) if history else [], if_busy, thread is None, if_paused)
-        if start.history:  # a history that makes no sense is refused before it is stored
-            Transcript().apply(RunStarted("", (*start.history, start.prompt)))
-        if key is not None:
-            ids.check_name("key=", key)
-            start.key = ids.digest(self.name, user, key)
-            start.fingerprint = ids.digest(key, start.prompt, [_gist(message) for message in start.history])
-        if thread is None:
-            thread, start.unused = (f"lr_{start.key}", False) if key else (ids.new_thread_id(), True)
-        else:
-            ids.check_name("thread=", thread)
-            start.may_create = not ids.must_exist(thread)
-        return self._launch(thread, start, user, context, on_event, stream)
+    def _start(self, prompt: Prompt, options: RunOptions, stream: bool) -> Run[Output]:
+        thread, start = start_of(self.name, prompt, options)
+        return self._launch(thread, start, options.get("user"), options.get("context"), options.get("on_event"), stream)
 
     def resume(
         self,
@@ -236,25 +161,19 @@ class Runner(ThreadOperations, Generic[Output]):
             raise UsageError(
                 "context= cannot reach a worker. Give the runner a context= function that builds it there."
             )
-        listeners = self._listeners(on_event)
-        return Run(
-            Execution(
-                self,
-                thread,
-                intent,
-                user=user,
-                context=context,
-                stream=stream,
-                listeners=listeners,
-                stepping=step,
-                executor=self.executor,
-                here=False,
-            )
+        execution = Execution(
+            self,
+            thread,
+            intent,
+            user=user,
+            context=context,
+            stream=stream,
+            on_event=on_event,
+            stepping=step,
+            executor=self.executor,
+            here=False,
         )
-
-    def _listeners(self, on_event: OnEvent | None) -> list[OnEvent]:
-        listeners = [on_event] if on_event else []
-        return [*listeners, Printer(sys.stdout)] if self.verbose else listeners
+        return Run(execution)
 
     def as_tool(self, name: str, description: str, **options: Unpack[ToolOptions]) -> Tool:
         """A tool that runs this runner on a child thread of the caller's, in the caller's store."""
@@ -340,7 +259,3 @@ class Runner(ThreadOperations, Generic[Output]):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
-
-
-def _gist(message: Message) -> tuple[str, object]:
-    return message.role, message.content  # not its calls, whose ids may be made anew for each attempt

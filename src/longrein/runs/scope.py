@@ -50,7 +50,8 @@ class Scope:
         name: str = "",
         via: str = "",
     ) -> None:
-        self.runner, self.thread, self.user, self.context = runner, thread, user, context
+        self.runner, self.thread, self.user = runner, thread, user
+        self.context: Any = parent.context if parent and not runner.context else context
         self.path: tuple[str, ...] = (*parent.path, name or runner.name) if parent else (runner.name,)
         #: The tools or members through which it was delegated to, from the root.
         self.via: tuple[str, ...] = (*parent.via, via) if parent else ()
@@ -67,7 +68,7 @@ class Scope:
         return self.transcript.history(live=True)
 
     def reveal(self, names: list[str]) -> None:
-        raise NotImplementedError
+        """Makes these tools callable from the next step on. Outside a run there is no next step."""
 
     async def load_context(self, needed: bool) -> None:
         if self.context is None and self.runner.context:

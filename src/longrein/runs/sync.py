@@ -14,14 +14,14 @@ from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, Self, Unpack
 
 from longrein._workers import BackgroundLoop
-from longrein.runs.execution import blocked_loops
+from longrein.runs.callers import blocked_loops
 from longrein.runs.result import Output, Result
 from longrein.runs.run import Run
 
 if TYPE_CHECKING:
     from longrein.events import Event
     from longrein.messages import Prompt
-    from longrein.runs.runner import RunOptions
+    from longrein.runs.options import RunOptions
 
 _bridges = [BackgroundLoop("longrein-sync")]
 _END = object()

@@ -15,7 +15,8 @@ from longrein.plans import ALL_TOOLS, Member, Plan, unknown
 from longrein.runs import course
 from longrein.runs.delegation import delegate
 from longrein.runs.execution import Execution
-from longrein.runs.runner import Runner, RunnerOptions
+from longrein.runs.options import RunnerOptions
+from longrein.runs.runner import Runner
 from longrein.teams import briefs, planning
 from longrein.teams.schedule import Schedule
 from longrein.threads.turn import Turn

@@ -128,10 +128,7 @@ class Worker:
             runner,
             job.thread,
             Resume(revive=()),
-            user=None,
-            context=above.context if above and not runner.context else None,
             stream=job.stream,
-            listeners=runner._listeners(None),
             stepping=job.step,
             name=name,
             via=job.via[-1] if job.via else "",
@@ -162,8 +159,7 @@ class Worker:
         name, led_by, above = "", "", None
         for thread, via in zip(threads, job.via, strict=False):
             await (reading := Reading(store, thread)).refresh(None)
-            context = above.context if above and not runner.context else None
-            above = Scope(runner, thread, reading.existing.user, context, above, name, led_by)
+            above = Scope(runner, thread, reading.existing.user, None, above, name, led_by)
             await above.load_context(needed=False)
             (runner, name), led_by = await runner._delegate_of(reading.transcript.turns[-1], via), via
         return runner, name, above

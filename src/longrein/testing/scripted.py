@@ -40,7 +40,8 @@ class Scripted:
         number = len(self.requests)
         self.requests.append(request)
         if number >= len(self._replies) and not (self._repeat and self._replies):
-            raise UsageError(f"The script has {len(self._replies)} replies, and this is request {number + 1}.")
+            problem = f"The script has {len(self._replies)} replies, and this is request {number + 1}."
+            raise UsageError(f"{problem} Add a reply, or pass repeat=True.")
         line = self._replies[number % len(self._replies)]
         reply = _to_reply(await resolved(line(request)) if callable(line) else line, request)
         for text, tell in (reply.reasoning, listener.reasoning), (reply.text, listener.text):

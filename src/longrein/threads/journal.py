@@ -30,12 +30,12 @@ from longrein.events import (
 )
 from longrein.messages import AssistantMessage
 from longrein.threads import inbox, watch
+from longrein.threads.alarms import Alarms
 from longrein.threads.encoding import ENTRY, encode_checked
 from longrein.threads.memory import MemoryStore
 from longrein.threads.reading import Reading
 from longrein.threads.store import Page, ThreadInfo
 
-CHUNK_SECONDS = 0.1
 _MADE_HERE = frozenset([StepStarted, ToolStarted])  # of values that were checked before
 
 
@@ -67,7 +67,20 @@ def _stamp_and_encode(event: Event) -> bytes:
     return _json.encode(event) if type(event) in _MADE_HERE else encode_checked(event, ENTRY)
 
 
+def _after(info: ThreadInfo, last: Event, count: int) -> ThreadInfo:
+    """The thread's info after `count` more entries, of which this is the last."""
+    status = last.status if type(last) is RunEnded else "crashed" if type(last) is RunReleased else "running"
+    return replace(info, status=status, length=info.length + count, updated=last.at)
+
+
+def _written_first() -> bool:
+    """The condition of an entry that must not join the transcript before it is written."""
+    return True
+
+
 class Journal:
+    info: ThreadInfo
+
     def __init__(self, reading: Reading, holder: Holder) -> None:
         self.reading, self.transcript = reading, reading.transcript
         self._store, self._thread, self._path = reading.store, reading.thread, holder.path
@@ -77,7 +90,7 @@ class Journal:
         self._queue: list[_Entry] = []
         self._waiters: list[tuple[_Entry, asyncio.Future[None]]] = []
         self._writer: asyncio.Task[None] | None = None
-        self._timer: asyncio.TimerHandle | None = None
+        self._alarms, self._alarm_set = Alarms.of(self._loop), False
         self._watch: watch.Watch | None = None
         self._stale = False
         self._kind: type[TextDelta | ReasoningDelta] | None = None
@@ -91,15 +104,11 @@ class Journal:
 
         With `queue`, it takes no lease and leaves the run for a worker.
         """
-        self.info = info
-        batch = [
-            _Entry(event, _stamp_and_encode(event), only_if=lambda: True) for event in events
-        ]  # applied once written
-        batch[0].takes = takes
-        after = replace(self._info_after(batch), status="queued") if queue else self._info_after(batch)
-        if not await self._store.append(after, [entry.body for entry in batch], takes):
+        bodies = list(map(_stamp_and_encode, events))
+        after = _after(info, events[-1], len(events))
+        if not await self._store.append(after := replace(after, status="queued") if queue else after, bodies, takes):
             return False
-        self._written(batch, after)
+        self._written([_Entry(event, b"", only_if=_written_first) for event in events], bodies, takes, after)
         if queue:
             return True
         self._watch = watch.Watch(self._store, self._thread, self.info.version, self._on_change, info.lease)
@@ -110,8 +119,8 @@ class Journal:
     def close(self) -> None:
         """Stops renewing the lease. If the run's end was not written, the thread will read as crashed."""
         self._closed = True
-        if self._timer:
-            self._timer.cancel()
+        if self._alarm_set:
+            self._call_off_alarm()
         if self._watch:
             self._watch.close()
             self._watch = None
@@ -203,11 +212,16 @@ class Journal:
             self._enqueue(kind(text), heard=True)
 
     def _write_soon(self) -> None:
-        if not self._timer and not self._closed:
-            self._timer = self._loop.call_later(CHUNK_SECONDS, self._on_timer)
+        if not self._alarm_set and not self._closed:
+            self._alarm_set = True
+            self._alarms.set(self._on_alarm, self._loop)
 
-    def _on_timer(self) -> None:
-        self._timer = None
+    def _call_off_alarm(self) -> None:
+        self._alarm_set = False
+        self._alarms.call_off(self._on_alarm)
+
+    def _on_alarm(self) -> None:
+        self._alarm_set = False
         self.write_now()
 
     def _on_change(self) -> None:
@@ -245,10 +259,12 @@ class Journal:
                         batch.append(entry)
                         taken += entry.takes
                 self._queue = batch[:]
-                if batch and await self._store.append(info := self._info_after(batch), bodies, taken):
-                    self._written(batch, info)
-                elif batch:
-                    self._stale = True
+                if batch:
+                    info = _after(self.info, batch[-1].event, len(batch))
+                    if await self._store.append(info, bodies, taken):
+                        self._written(batch, bodies, taken, info)
+                    else:
+                        self._stale = True
             except BaseException:
                 self._stale = True  # the append may have landed all the same
                 raise
@@ -257,31 +273,24 @@ class Journal:
                 if not self._waiters and not self._stale:
                     return
 
-    def _info_after(self, batch: list[_Entry]) -> ThreadInfo:
-        last = batch[-1].event
-        status = last.status if type(last) is RunEnded else "crashed" if type(last) is RunReleased else "running"
-        return replace(self.info, status=status, length=self.info.length + len(batch), updated=last.at)
-
-    def _written(self, batch: list[_Entry], info: ThreadInfo) -> None:
-        reading, transcript = self.reading, self.transcript
+    def _written(self, batch: list[_Entry], bodies: Sequence[bytes], taken: int, info: ThreadInfo) -> None:
+        reading, transcript, own = self.reading, self.transcript, self._watch
         self.info = reading.info = info
         del self._queue[: len(batch)]
-        if self._timer and not self._queue and not self._kind:  # else it would spend a write on the next note
-            self._timer.cancel()
-            self._timer = None
+        del reading.posts[:taken]
+        if self._alarm_set and not self._queue and not self._kind:  # else it would spend a write on the next note
+            self._call_off_alarm()
+        reading.size += sum(map(len, bodies))
         for entry in batch:
             transcript.length = entry.event.seq = transcript.length + 1
-            reading.size += len(entry.body)
-            if entry.takes:
-                del reading.posts[: entry.takes]
             if entry.only_if:
                 transcript.apply(entry.event)
-            if not entry.heard and self._listened:
+            if self._listened and not entry.heard:
                 self._publish(as_heard(entry.event, self._path, self._thread))
-        if self._watch:
-            self._watch.version = info.length + info.posted
-        if batch:
-            watch.announce(self._store, self._thread, self._watch, Page(info, [entry.body for entry in batch], ()))
+        if own:
+            own.version = info.length + info.posted
+        if batch and (own is None or len(own.peers) > 1):
+            watch.announce(self._store, self._thread, own, Page(info, bodies, ()))
         if info.status != "running":
             self.whole = not self._queue
             self.close()
@@ -298,7 +307,7 @@ class Journal:
             raise StoreError(f"A write to thread {self._thread!r} failed and landed later, so this run stopped.")
         new = page.info.posted - self.info.posted
         lapsed = page.info.status == "crashed" and not (landed and type(landed[-1].event) is RunReleased)
-        self._written(landed, page.info.replace(status="running") if lapsed else page.info)
+        self._written(landed, page.entries, 0, page.info.replace(status="running") if lapsed else page.info)
         self.reading.posts = [inbox.read(item) for item in page.inbox]
         for post in self.reading.posts[len(page.inbox) - new :]:
             self._offer(post)

@@ -48,6 +48,8 @@ class SQLiteStore(SqlStore):
         self._waiting: dict[int, deque[_Write]] = {}  # by process
 
     def _connect(self) -> sqlite3.Connection:
+        if not self.path.parent.is_dir():
+            raise StoreError(f"Could not use {self.path}: its folder does not exist.")
         with contextlib.suppress(FileExistsError):
             self.path.touch(0o600, exist_ok=False)  # conversations are private
         db = sqlite3.connect(self.path, timeout=1, isolation_level=None, check_same_thread=False)

@@ -34,7 +34,7 @@ class Watch:
     If it has `on_page`, that is called instead with what a run in this process has just appended, which saves a read.
     """
 
-    __slots__ = ("_loop", "_on_change", "_store", "_thread", "lease", "on_page", "version")
+    __slots__ = ("_loop", "_on_change", "_store", "_thread", "lease", "on_page", "peers", "version")
 
     def __init__(self, store: Store, thread: str, version: int, on_change: Callable[[], object], lease: str = ""):
         self.version, self.lease = version, lease
@@ -42,19 +42,22 @@ class Watch:
         self._store, self._thread, self._on_change = store, thread, on_change
         self._loop = asyncio.get_running_loop()
         with _lock:
-            _watches.setdefault(id(store), {}).setdefault(thread, []).append(self)
+            #: All the watches of its thread.
+            self.peers = _watches.setdefault(id(store), {}).setdefault(thread, [])
+            self.peers.append(self)
             if store.shared and id(store) not in _polled:
                 _polled.add(id(store))
                 _poller.spawn(_poll(store))
 
     def close(self) -> None:
-        with _lock, contextlib.suppress(KeyError, ValueError):
-            threads = _watches[id(self._store)]
-            threads[self._thread].remove(self)
-            if not threads[self._thread]:
-                del threads[self._thread]
-            if not threads:
-                del _watches[id(self._store)]
+        with _lock:
+            if self in self.peers:
+                self.peers.remove(self)
+                threads = _watches.get(id(self._store), {})
+                if not self.peers and threads.get(self._thread) is self.peers:  # not so after a fork
+                    del threads[self._thread]
+                    if not threads:
+                        del _watches[id(self._store)]
 
     def wake(self, page: Page | None = None) -> None:
         with contextlib.suppress(RuntimeError):  # its loop has closed

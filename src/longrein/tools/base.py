@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Protocol, TypedDict, Unpack, runtime_checkable
 
 from longrein.control.cache import Cache
-from longrein.errors import ToolError, UsageError
+from longrein.errors import ToolError, UsageError, refuse_unknown
 from longrein.messages import Pending, ToolCall, ToolSpec
 from longrein.tools.context import RunContext
 
@@ -52,10 +52,7 @@ class Tool(ABC):
                 f"{name!r} cannot be a tool's name: providers take 1 to 64 letters, digits, '_' and '-'. "
                 "Name it with tool(function, name=...)."
             )
-        if unknown := options.keys() - ToolOptions.__annotations__.keys():
-            raise UsageError(
-                f"A tool has no option {unknown.pop()!r}. It has {', '.join(ToolOptions.__annotations__)}."
-            )
+        refuse_unknown("A tool", options, ToolOptions.__annotations__)
         for option in "timeout", "retries", "max_chars":
             value = options.get(option, 0)
             if not (isinstance(value, int | float) and value >= 0) and (option, value) != ("timeout", None):

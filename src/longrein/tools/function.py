@@ -106,10 +106,12 @@ def tool(
     description: str | None = None,
     **_: Unpack[ToolOptions],
 ) -> Tool: ...
-def tool(function: Any = None, /, **options: Any) -> Any:
+def tool(function: Any = ..., /, **options: Any) -> Any:
     """Gives a function a name, a description or options. A function that needs none of them is a tool as it is."""
-    if function is None:
+    if function is ...:
         return functools.partial(tool, **options)
+    if isinstance(function, types.MethodType) and isinstance(function.__func__, FunctionTool):
+        function = function.__func__.__get__(function.__self__)  # from Python 3.13, a classmethod does not bind it
     if isinstance(function, FunctionTool):
         options = {"name": function.name, "description": function.description, **function._options, **options}
         function = function.function

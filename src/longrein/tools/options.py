@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, Literal, get_args
 
-from longrein.errors import UsageError
+from longrein.errors import UsageError, refuse_unknown
 
 #: What happens to a tool that may change something: it waits for approval, runs, or is hidden.
 Writes = Literal["approve", "allow", "deny"]
@@ -13,9 +13,8 @@ Patterns = str | Iterable[str]
 
 
 def check_options(owner: str, options: Mapping[str, Any], known: Collection[str]) -> None:
+    refuse_unknown(owner, options, known)
     for key, value in options.items():
-        if key not in known:
-            raise UsageError(f"{owner} has no option {key!r}. It has {', '.join(known)}.")
         if key == "writes" and value not in get_args(Writes):
             raise UsageError(f'writes= is "approve", "allow" or "deny", not {value!r:.80}.')
         if key in ("timeout", "startup_timeout", "max_chars") and not (isinstance(value, int | float) and value > 0):

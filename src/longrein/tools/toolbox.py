@@ -8,7 +8,6 @@ from typing import Any
 from longrein import _langchain
 from longrein.errors import UsageError
 from longrein.tools.base import Tool, Toolset
-from longrein.tools.function import FunctionTool
 from longrein.tools.function import tool as to_tool
 from longrein.tools.offer import Offer
 
@@ -22,7 +21,7 @@ class ToolGroup(Toolset):
     """Tools that go together. Unlike those passed one by one, the model searches for these when there are many."""
 
     def __init__(self, tools: Iterable[OneTool], instructions: str = "") -> None:
-        self._tools = tuple(tool if isinstance(tool, Tool) else _one(tool) for tool in tools)
+        self._tools = tuple(map(_one, tools))
         self._instructions = instructions
 
     def known_tools(self) -> Sequence[Tool]:
@@ -105,9 +104,7 @@ def _sort(tools: Iterable[ToolLike]) -> tuple[list[Tool], list[Toolset]]:
         raise UsageError(f"Tools come in a list, such as tools=[add], not as {tools!r:.80}.")
     own, toolsets = [], []
     for item in tools:
-        if isinstance(item, Tool):
-            own.append(item)
-        elif isinstance(item, Toolset):
+        if not isinstance(item, Tool) and isinstance(item, Toolset):
             toolsets.append(item)
         else:
             own.append(_one(item))
@@ -115,4 +112,4 @@ def _sort(tools: Iterable[ToolLike]) -> tuple[list[Tool], list[Toolset]]:
 
 
 def _one(item: Any) -> Tool:
-    return to_tool(item) if _langchain.owns(item) else FunctionTool(item)
+    return item if isinstance(item, Tool) else to_tool(item)

@@ -1,0 +1,48 @@
+"""When a stop may cancel a run's task: once, never in a deciding write, and not while tools have their grace."""
+
+import asyncio
+from collections.abc import Awaitable
+
+
+class Interrupts:
+    __slots__ = ("_due", "_graceful", "_timers", "allowed", "task")
+
+    def __init__(self, task: "asyncio.Task[None]") -> None:
+        self.task = task
+        #: True from the task's first step until it begins to write the run's end.
+        self.allowed = False
+        self._due = False
+        self._graceful = 0
+        self._timers: tuple[asyncio.TimerHandle, ...] = ()
+
+    def ask(self, grace: float = 0) -> None:
+        """Interrupts the task when the graceful work is done, or else after `grace` seconds."""
+        self._due = True
+        if grace > 0 and self._graceful:
+            self._timers += (self.task.get_loop().call_later(grace, self.ask),)
+        elif self.allowed:
+            self.allowed = False
+            self.task.cancel()
+
+    def begin_graceful(self) -> None:
+        self._graceful += 1
+
+    def end_graceful(self) -> None:
+        self._graceful -= 1
+        if self._due and not self._graceful:
+            self.ask()
+
+    async def put_off(self, write: Awaitable[bool]) -> bool:
+        """For a write that decides whether the run begins or ends."""
+        was, self.allowed = self.allowed, False
+        try:
+            return await write
+        finally:
+            self.allowed = was
+            if self._due:
+                self.ask()
+
+    def close(self) -> None:
+        self.allowed = False
+        for timer in self._timers:
+            timer.cancel()
