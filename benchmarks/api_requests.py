@@ -30,7 +30,7 @@ from werkzeug.datastructures import MultiDict
 from werkzeug.wrappers import Request as Parsed
 
 from longrein.apis import Api
-from longrein.apis.builder import Draft
+from longrein.apis.builder import build_request
 from longrein.apis.description import BodyField
 from longrein.errors import ToolError
 from longrein.messages import ToolCall
@@ -199,6 +199,8 @@ class Core:
 
 def _as_the_validator_wants(schema, value):
     """It takes a file's content only as bytes."""
+    if isinstance(value, dict) and value.keys() == {"filename", "text"}:
+        value = value["text"]
     if isinstance(value, dict) and "properties" in schema:
         known = schema / "properties"
         return {
@@ -269,8 +271,10 @@ def judge(path, sample=None, seed=0):
 def _judge_one(tool, validator, rng, full):
     args = generate(tool.operation.inputs.schema, rng, full)
     try:
-        request = Draft(tool.operation, tool.validate(ToolCall(tool.name, json.dumps(args))), HOST).finish()
+        request = build_request(tool.operation, tool.validate(ToolCall(tool.name, json.dumps(args))), HOST, {})
     except ToolError as error:
+        if error.message.startswith("Only text can be uploaded"):
+            return "refused: it takes only binary data", error.message
         return "FAILED to build", error.message
     if lost := _lost(args, request):
         return "FAILED", f"{lost!r} is not in the request"

@@ -186,7 +186,8 @@ async def test_a_form_field_has_its_own_style(send):
 
 async def test_multipart(send):
     form = body("multipart/form-data", fields("tags", "meta", file={"type": "string", "format": "binary"}))
-    seen = await send({"tags": LIST, "meta": OBJECT, "file": "/etc/hostname"}, requestBody=form)
+    file = {"filename": 'a"b.csv', "text": "/etc/hostname"}
+    seen = await send({"tags": LIST, "meta": OBJECT, "file": file}, requestBody=form)
     message = email.message_from_bytes(f"Content-Type: {seen.headers['Content-Type']}\r\n\r\n".encode() + seen.body)
     assert [
         (
@@ -200,8 +201,27 @@ async def test_multipart(send):
         ("tags", None, "text/plain", "a"),
         ("tags", None, "text/plain", "b c"),
         ("meta", None, "application/json", '{"R":1,"G":true}'),
-        ("file", "file", "application/octet-stream", "/etc/hostname"),  # text, and never a file of ours
+        ("file", "a%22b.csv", "text/csv", "/etc/hostname"),  # text, and never a file of ours
     ]
+
+
+BINARY = {"type": "string", "format": "binary"}
+UPLOAD = body("multipart/form-data", fields(file=BINARY))
+PHOTO = body("multipart/form-data", fields(file=BINARY), encoding={"file": {"contentType": "image/png, image/gif"}})
+
+
+@pytest.mark.parametrize(
+    ("described_body", "args", "words"),
+    [
+        (UPLOAD, {"file": "report.csv"}, 'not of type "object"'),
+        (UPLOAD, {"file": {"filename": "../a.txt", "text": "a"}}, "no folder"),
+        (UPLOAD, {"file": {"filename": "a.pdf", "text": "a"}}, "Only text can be uploaded"),
+        (PHOTO, {"file": {"filename": "a", "text": "a"}}, "Only text can be uploaded"),
+        (body("image/*", BINARY), {"body": "a.png"}, "Only text can be uploaded"),
+    ],
+)
+async def test_an_upload_that_would_arrive_broken_is_refused(described_body, args, words, send):
+    assert words in await send(args, requestBody=described_body)
 
 
 TYPED = fields(count={"type": "integer", "minimum": 1}, code={"type": "string"}, note={"type": "string"})

@@ -14,8 +14,9 @@ from longrein.apis import aliases, sources
 from longrein.apis.credentials import Auth
 from longrein.apis.description import Operation, is_url
 from longrein.apis.formats import tool_name
+from longrein.apis.service import Service
 from longrein.apis.sources import NeedsNetwork, Source
-from longrein.apis.tool import OperationTool, Service
+from longrein.apis.tool import OperationTool
 from longrein.errors import UsageError
 from longrein.tools import Toolset
 from longrein.tools.options import Filter, Patterns, Writes, check_options
@@ -28,6 +29,8 @@ _FILTERS = "include", "exclude", "tags", "methods"
 
 
 class ApiOptions(TypedDict, total=False):
+    """The keyword arguments of `Api` and `apis`."""
+
     #: In place of the description's servers.
     base_url: str | None
     #: A credential, or a function of the run's user that gives one.
@@ -78,6 +81,7 @@ class Apis(Toolset):
         return self._notes
 
     async def aclose(self) -> None:
+        """Closes the connections. Later calls open new ones."""
         for service in {tool.service for tool in self.known_tools()}:
             await service.network.aclose()
 
@@ -93,27 +97,29 @@ class Apis(Toolset):
             self._lock.release()
 
     def _all_tools(self, offline: bool) -> Iterator[OperationTool]:
-        options = self._options
-        seen, count = set(), 0
+        options, seen = self._options, set()
+        base_url, auth = options.get("base_url"), options.get("auth")
+        allow_private, timeout = options.get("allow_private", False), options.get("timeout", 60)
+        writes, max_chars = options.get("writes", "approve"), options.get("max_chars", 20_000)
+        count = itertools.count(1)
         for member in self._members:
             if isinstance(member, Apis):
                 yield from member._load(offline)
                 continue
-            allow_private, timeout = options.get("allow_private", False), options.get("timeout", 60)
-            for loaded in sources.load(member, allow_private=allow_private, timeout=timeout, offline=offline):
-                if (count := count + 1) > sources.MOST_APIS:
+            found = sources.load(member, allow_private=allow_private, timeout=timeout, offline=offline)
+            for source, description, network in found:
+                if next(count) > sources.MOST_APIS:
                     raise UsageError(f"These maps list more than {sources.MOST_APIS} APIs.")
-                if (key := (loaded.description.source, loaded.source.name)) in seen:
+                if (description.source, source.name) in seen:
                     continue
-                seen.add(key)
-                if (options.get("auth") or options.get("base_url")) and (len(self._members) > 1 or loaded.source.maps):
+                seen.add((description.source, source.name))
+                if (auth or base_url) and (len(self._members) > 1 or source.maps):
                     raise UsageError(
                         "auth= and base_url= belong to one API. Give them as apis(Api(source, auth=...), ...)."
                     )
-                service = Service(loaded, options.get("base_url"), options.get("auth"))
-                writes, most = options.get("writes", "approve"), options.get("max_chars", 20_000)
-                for operation in loaded.description.operations:
-                    yield OperationTool(service, operation, writes, most)
+                name = source.name or (source.place if source.builtin else None)
+                service = Service(description, network, name=name, builtin=source.builtin, base_url=base_url, auth=auth)
+                yield from (OperationTool(service, each, writes, max_chars) for each in description.operations)
 
     def _filtered(self, tools: list[OperationTool]) -> list[OperationTool]:
         for each in self._filters:
@@ -159,7 +165,7 @@ def _source(place: object, name: object) -> Source:
         raise UsageError(f"An API's name is text, not {name!r:.80}.")
     if isinstance(place, str) and (place in aliases.NAMES or is_url(place)):
         return Source(place, name)
-    return Source(str(Path(place).expanduser().absolute()), name)
+    return Source(str(Path(os.path.expanduser(place)).absolute()), name)
 
 
 def _matched_by(key: str, operation: Operation) -> Sequence[str]:

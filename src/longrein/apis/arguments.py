@@ -16,7 +16,7 @@ _MOST_PROBLEMS = 5
 
 class Checker:
     def __init__(self, schema: Schema) -> None:
-        self._schema = {"additionalProperties": False, **schema}  # an argument with no place would be dropped unseen
+        self._schema = schema
         try:
             self._validator = _compile(self._schema)
         except ValueError:  # a pattern in some other dialect is left to the API
@@ -74,5 +74,9 @@ def _without_patterns(value: Any) -> Any:
 
 
 def _problem(error: jsonschema_rs.ValidationError) -> str:
+    if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.AnyOf):  # its own message gives no reason
+        reasons = [errors[0] for errors in error.kind.context if not errors[0].message.endswith('of type "null"')]
+        if reasons:
+            return " or ".join(dict.fromkeys(map(_problem, reasons[:_MOST_PROBLEMS])))[:1000]
     words = error.message if len(error.message) <= 400 else f"{error.message[:150]} ... {error.message[-250:]}"
     return f"{'.'.join(map(str, error.instance_path))}: {words}" if error.instance_path else words

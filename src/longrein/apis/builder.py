@@ -1,42 +1,59 @@
 """The one request builder: an operation and its arguments in, the bytes of a request out."""
 
 import re
-import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
 from yarl import URL
 
-from longrein.apis import styles
-from longrein.apis.description import ANY_METHOD, PLACEHOLDER, Body, BodyField, Encoding, Operation, Parameter
+from longrein.apis import bodies, styles
+from longrein.apis.description import (
+    ANY_METHOD,
+    FORM,
+    JSON,
+    PLACEHOLDER,
+    Body,
+    BodyField,
+    Operation,
+    Parameter,
+    is_json,
+)
 from longrein.apis.network import Request
-from longrein.apis.styles import Pairs, as_media, each, escape, is_json, text_of
+from longrein.apis.styles import Pairs, as_media, escape, escape_cookie, text_of
 from longrein.errors import ToolError
 
-FORM, JSON = "application/x-www-form-urlencoded", "application/json"
-
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 # With these, a description could change where a request goes, where it ends, or the method that was approved.
-_NOT_ITS_TO_SET = frozenset(
-    ("host", "content-length", "transfer-encoding", "connection", "upgrade", "expect", "te", "proxy-authorization")
-) | {"x-forwarded-host", "x-http-method", "x-http-method-override", "x-method-override"}
-_NOT_ITS_TO_SET |= {"forwarded", "x-original-url", "x-rewrite-url"}
+_NOT_ITS_TO_SET = re.compile(
+    "host|content-length|transfer-encoding|connection|upgrade|expect|te|proxy-authorization|forwarded"
+    "|x-(forwarded-host|http-method|http-method-override|method-override|original-url|rewrite-url)"
+)
 _NOTHING: Any = object()
 
 
-class Draft:
-    """A request whose parts can still be added to. Raises ToolError for an argument that cannot be sent."""
+def build_request(
+    operation: Operation, args: Mapping[str, Any], base_url: str, credentials: Mapping[tuple[str, str], str]
+) -> Request:
+    """`credentials` are by place and name. Raises ToolError for an argument that cannot be sent."""
+    try:
+        draft = _Draft(operation, args, base_url)
+        for (place, name), value in credentials.items():
+            draft.overrule(place, name, value)
+        return draft.finish()
+    except (ValueError, RecursionError) as error:  # its words may quote a credential
+        raise ToolError(f"An argument or the base URL is malformed ({type(error).__name__}).") from None
 
+
+class _Draft:
     def __init__(self, operation: Operation, args: Mapping[str, Any], base_url: str) -> None:
         inputs = operation.inputs
-        self.method, self._base_url = operation.method.replace(ANY_METHOD, "GET"), base_url
+        self._method, self._base_url = operation.method.replace(ANY_METHOD, "GET"), base_url
         self._headers: dict[str, tuple[str, str]] = {}
         self._query: list[str] = []
         self._cookies: Pairs = []
         self._in_path: dict[str, str] = {}
-        self._kind, self.body = inputs.body, _NOTHING
+        self._kind, self._body = inputs.body, _NOTHING
         if operation.produces:
             self._describe_header("Accept", next(filter(is_json, operation.produces), ", ".join(operation.produces)))
         for name, value in operation.headers.items():
@@ -47,43 +64,48 @@ class Draft:
             if isinstance(target, Parameter):
                 self._place(target, value)
             elif target.name is None:
-                self.body = value
+                self._body = value
             else:
                 fields[target.name] = value
-        if fields or (self.body is _NOTHING and inputs.body and inputs.body.required):
-            self.add_fields(fields)
+        if fields or (self._body is _NOTHING and inputs.body and inputs.body.required):
+            self._add_fields(fields)
         path, _, fixed_query = operation.path.partition("#")[0].partition("?")
         self._path = "/".join(map(self._segment, path.split("/")))
         self._query.insert(0, self._fill(fixed_query))
 
-    def set_header(self, name: str, value: str) -> None:
-        if not _HEADER_NAME.fullmatch(name) or _CONTROL.search(value):
+    def _set_header(self, name: str, value: str) -> None:
+        if not _HEADER_NAME.fullmatch(name) or bodies.CONTROL.search(value):
             raise ToolError(f"The header {name!r} cannot hold line breaks or other control characters.")
         self._headers[name.lower()] = name, value
 
-    def set_query(self, name: str, value: str) -> None:
-        """In place of any that an argument set."""
-        self._query = [pair for pair in self._query if unquote(pair.partition("=")[0]) != name]
-        self._query.append(f"{escape(name)}={escape(value)}")
+    def overrule(self, place: str, name: str, value: str) -> None:
+        """Sets a value in place of any that an argument set."""
+        match place:
+            case "header":
+                self._set_header(name, value)
+            case "query":
+                self._query = [pair for pair in self._query if unquote(pair.partition("=")[0]) != name]
+                self._query.append(f"{escape(name)}={escape(value)}")
+            case "cookie":
+                self._cookies = [pair for pair in self._cookies if pair[0] != escape(name)]
+                self._cookies.append((escape(name), escape_cookie(value)))
+            case "body":
+                self._add_fields({name: value})
 
-    def set_cookie(self, name: str, value: str) -> None:
-        self._cookies = [pair for pair in self._cookies if pair[0] != escape(name)]
-        self._cookies.append((escape(name), _escape_cookie(value)))
-
-    def add_fields(self, fields: Mapping[str, Any]) -> None:
-        if self.body is not _NOTHING and not isinstance(self.body, dict):
+    def _add_fields(self, fields: Mapping[str, Any]) -> None:
+        if self._body is not _NOTHING and not isinstance(self._body, dict):
             raise ToolError(f"The body is not an object, so it has no place for {', '.join(fields)}.")
-        self.body = ({} if self.body is _NOTHING else self.body) | dict(fields)
+        self._body = ({} if self._body is _NOTHING else self._body) | dict(fields)
 
     def finish(self) -> Request:
         body = None
-        if self.body is not _NOTHING:
-            media_type, body = _encode(self.body, self._kind or Body(JSON))
+        if self._body is not _NOTHING:
+            media_type, body = bodies.encode(self._body, self._kind or Body(JSON))
             if "content-type" not in self._headers or media_type.startswith("multipart/"):
-                self.set_header("Content-Type", media_type)
+                self._set_header("Content-Type", media_type)
         if self._cookies:
             given = self._headers.get("cookie", ())[1:]
-            self.set_header("Cookie", "; ".join([*given, *map("=".join, self._cookies)]))
+            self._set_header("Cookie", "; ".join([*given, *map("=".join, self._cookies)]))
         # Built from parts, so that nothing in the path can be read as a host.
         base = URL(self._base_url).with_user(None)
         url = URL.build(
@@ -93,11 +115,11 @@ class Draft:
             query_string="&".join(filter(None, [base.raw_query_string, *self._query])),
             encoded=True,
         )
-        return Request(self.method, url, dict(self._headers.values()), body)
+        return Request(self._method, url, dict(self._headers.values()), body)
 
     def _describe_header(self, name: str, value: str) -> None:
-        if name.lower().replace("_", "-") not in _NOT_ITS_TO_SET:  # WSGI and CGI read the two alike
-            self.set_header(name, value)
+        if not _NOT_ITS_TO_SET.fullmatch(name.lower().replace("_", "-")):  # WSGI and CGI read the two alike
+            self._set_header(name, value)
 
     def _place(self, parameter: Parameter, value: Any) -> None:
         name, style, explode = parameter.name, parameter.style, parameter.explode
@@ -106,13 +128,13 @@ class Draft:
         if parameter.location == "querystring":
             whole = parameter.content or FORM
             form = whole.startswith(FORM) and isinstance(value, dict)
-            self._query += map("=".join, _form(value, {})) if form else [escape(as_media(value, whole))]
+            self._query += map("=".join, bodies.form(value, {})) if form else [escape(as_media(value, whole))]
             return
         if parameter.content:
             value, style = as_media(value, parameter.content), "simple" if parameter.location == "path" else "form"
         match parameter.location:
             case "method":
-                self.method = value.upper()
+                self._method = text_of(value).upper()
             case "path" if style == "segments":
                 self._in_path[name] = quote(text_of(value).lstrip("/"), safe="/:@,")
             case "path":
@@ -125,9 +147,8 @@ class Draft:
             case "header":
                 self._describe_header(name, styles.joined(name, value, style, explode, str))
             case "cookie":
-                self._cookies += styles.pairs(
-                    name, value, style, explode, _escape_cookie if style == "cookie" else escape
-                )
+                keep = escape_cookie if style == "cookie" else escape
+                self._cookies += styles.pairs(name, value, style, explode, keep)
             case "query":
                 keep = styles.escape_keeping_reserved if parameter.allow_reserved else escape
                 self._query += map("=".join, styles.pairs(name, value, style, explode, keep))
@@ -150,48 +171,3 @@ class Draft:
 def _decoded_parts(path: str) -> list[str]:
     """Servers and proxies may decode a path, even twice, before they split it."""
     return re.split(r"[/\\]", unquote(unquote(path)))
-
-
-def _escape_cookie(value: str) -> str:
-    """Only what a cookie cannot hold."""
-    return quote(value, safe="!#$%&'()*+/:<=>?@[]^`{|}")
-
-
-def _encode(value: Any, body: Body) -> tuple[str, bytes]:
-    media_type = body.media_type
-    if "*" in media_type:
-        media_type = "application/octet-stream" if isinstance(value, str) else JSON
-    if isinstance(value, dict) and media_type.lower().startswith(FORM):
-        return media_type, "&".join(map("=".join, _form(value, body.encoding))).encode()
-    if isinstance(value, dict) and media_type.lower().startswith("multipart/"):
-        boundary = secrets.token_hex(16)
-        parts = "".join(f"--{boundary}\r\n{part}\r\n" for part in _parts(value, body.encoding))
-        return f"{media_type.partition(';')[0]}; boundary={boundary}", f"{parts}--{boundary}--\r\n".encode()
-    return media_type, as_media(value, media_type).encode()
-
-
-def _form(fields: Mapping[str, Any], encodings: Mapping[str, Encoding]) -> Iterator[tuple[str, str]]:
-    for name, value in fields.items():
-        encoding = encodings.get(name) or Encoding()
-        if encoding.style:
-            keep = styles.escape_keeping_reserved if encoding.allow_reserved else escape
-            yield from styles.pairs(name, value, encoding.style, encoding.explode, keep)
-        else:
-            yield from ((escape(name), escape(as_media(item, encoding.content_type or ""))) for item in each(value))
-
-
-def _parts(fields: Mapping[str, Any], encodings: Mapping[str, Encoding]) -> Iterator[str]:
-    for name, value in fields.items():
-        encoding = encodings.get(name) or Encoding()
-        if encoding.style and not encoding.binary:
-            found = [(unquote(key), unquote(text)) for key, text in _form({name: value}, encodings)]
-        else:
-            found = [(name, item) for item in each(value)]
-        for key, item in found:
-            media_type = _CONTROL.sub("", (encoding.content_type or "").partition(",")[0])
-            if encoding.style or not media_type or "*" in media_type:
-                media_type = "application/octet-stream" if encoding.binary else JSON * isinstance(item, dict | list)
-            label = re.sub(r'["\\\x00-\x1f]', lambda match: escape(match[0]), key)
-            head = f'Content-Disposition: form-data; name="{label}"' + f'; filename="{label}"' * encoding.binary
-            head += f"\r\nContent-Type: {media_type}" if media_type else ""
-            yield f"{head}\r\n\r\n{text_of(item) if encoding.binary else as_media(item, media_type)}"

@@ -18,7 +18,10 @@ Location = Literal["path", "query", "querystring", "header", "cookie", "method"]
 ANY_METHOD = "*"
 
 PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
+JSON, BYTES = "application/json", "application/octet-stream"
+FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 
+_BINARY = re.compile(r"image/(?!svg)|audio/|video/|font/|application/(x-)?(pdf|g?zip|tar|msword|vnd\.openxml)", re.I)
 _ACTIONS = {"POST": "create", "PUT": "update", "PATCH": "update"}
 
 
@@ -71,7 +74,7 @@ class Encoding:
     style: str | None = None
     explode: bool = True
     allow_reserved: bool = False
-    #: The field, or each item of it, is the content of a file.
+    #: The field, or each item of it, is a file: an object with a `filename` and a `text`.
     binary: bool = False
 
 
@@ -119,7 +122,7 @@ class Operation:
     #: The id as the description wrote it, for filters.
     id: str = ""
     summary: str = ""
-    #: Plain text, with the operation's own notes and examples.
+    #: Plain text that adds to the summary, with the operation's own notes and examples.
     description: str = ""
     tags: tuple[str, ...] = ()
     #: Alternatives, of which one must be met. None at all, or an empty one, means that no credentials are needed.
@@ -147,7 +150,7 @@ class Operation:
 
 @dataclass(frozen=True, eq=False)
 class Description:
-    #: The `agent` field, else the file's name without its extension. It is not the user's word.
+    #: The `agent` field, else the file's name, or the title for one like openapi.json. It is not the user's word.
     name: str
     title: str
     #: The absolute path or the URL that it was read from.
@@ -158,10 +161,6 @@ class Description:
     #: What the model should know about the API as a whole, examples included.
     notes: str = ""
     security_schemes: Mapping[str, SecurityScheme] = field(default_factory=dict)
-
-    @property
-    def remote(self) -> bool:
-        return is_url(self.source)
 
 
 @dataclass(frozen=True)
@@ -181,3 +180,12 @@ def without_keys(words: str) -> str:
 
 def is_url(source: str) -> bool:
     return source[:8].lower().startswith(("http://", "https://"))
+
+
+def is_json(media_type: str) -> bool:
+    return media_type.partition(";")[0].strip().lower().endswith(("/json", "+json"))
+
+
+def is_binary(media_type: str) -> bool:
+    """Whether it is known to be no text."""
+    return bool(_BINARY.match(media_type))

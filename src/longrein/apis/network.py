@@ -1,12 +1,11 @@
 """Every request that is made for an API: its calls, its description, that one's `$ref`s, and its tokens."""
 
 import asyncio
-import contextlib
 import errno
 import ipaddress
 import random
 import socket
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -34,8 +33,6 @@ class Request:
     url: URL = field(repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     body: bytes | None = field(default=None, repr=False)
-    #: The credentials in it.
-    secrets: frozenset[str] = field(default=frozenset(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -44,7 +41,6 @@ class Response:
     headers: Mapping[str, str] = field(repr=False)
     #: None if it is longer than the limit.
     body: bytes | None = field(repr=False)
-    url: URL = field(repr=False)
     media_type: str = ""
     charset: str | None = None
     #: Whether it, or a redirect that led to it, came from a public address.
@@ -56,23 +52,24 @@ class Response:
 class Unreachable(ToolError):
     """No response came. The message names the origin and never the URL, which may hold a key."""
 
-    transient = True
+    transient = False
 
 
 class Network:
     """With `public_only`, it connects to no private, loopback or link-local address but for the `trusted` origins."""
 
-    def __init__(self, *, public_only: bool = False, allow_private: bool = False, timeout: float = 60) -> None:
-        self.public_only, self.allow_private, self.timeout = public_only, allow_private, timeout
+    def __init__(self, *, allow_private: bool, timeout: float) -> None:
+        self.public_only, self.allow_private, self.timeout = False, allow_private, timeout
         self.trusted: set[str] = set()
 
-    async def send(self, request: Request, *, safe: bool | None = None, most: int = MAX_RESPONSE_BYTES) -> Response:
-        """Follows redirects, and retries if the request is safe. Any status is a response; else raises Unreachable."""
-        safe = request.method in SAFE_METHODS if safe is None else safe
+    async def send(
+        self, request: Request, *, safe: bool, secrets: Collection[str] = (), most: int = MAX_RESPONSE_BYTES
+    ) -> Response:
+        """Retries if it is `safe`, and follows redirects that take no `secrets` elsewhere. Any status is a response."""
         for attempt in range(_RETRIES if safe else 0):
             delay = FIRST_DELAY * 2**attempt * random.uniform(0.5, 1)
             try:
-                response = await self._follow(request, safe, most)
+                response = await self._follow(request, safe, secrets, most)
             except Unreachable as error:
                 if not error.transient:
                     raise
@@ -82,7 +79,7 @@ class Network:
                     return response
                 delay = max(delay, float(wait))
             await asyncio.sleep(delay)
-        return await self._follow(request, safe, most)
+        return await self._follow(request, safe, secrets, most)
 
     async def aclose(self) -> None:
         await Pool.leave(self)
@@ -91,10 +88,10 @@ class Network:
         """With no retry and no redirect."""
         return await self._exchange(request, False, MAX_RESPONSE_BYTES, self.public_only)
 
-    async def _follow(self, first: Request, safe: bool, most: int) -> Response:
+    async def _follow(self, first: Request, safe: bool, secrets: Collection[str], most: int) -> Response:
         request, response = first, await self._exchange(first, safe, most, self.public_only)
         for _ in range(_MOST_REDIRECTS):
-            if (following := _redirected(request, response)) is None:
+            if (following := _redirected(request, response, secrets)) is None:
                 break
             elsewhere, written = origin_of(following.url) != origin_of(first.url), following.method != first.method
             # A public server cannot send a request on to a private one, whoever aimed it at the first.
@@ -134,9 +131,7 @@ class Network:
                     headers = reply.headers.copy()
                     headers["Link"] = ", ".join(headers.getall("Link", ()))
                     media_type = reply.content_type if "Content-Type" in headers else ""
-                    return Response(
-                        reply.status, headers, await _read(reply, most), url, media_type, reply.charset, public
-                    )
+                    return Response(reply.status, headers, await _read(reply, most), media_type, reply.charset, public)
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise self._failure(error, url, safe) from None
 
@@ -170,7 +165,7 @@ def is_public(address: str) -> bool:
     return ip.is_global and not (ip.is_multicast or ip.is_reserved or getattr(ip, "is_site_local", False))
 
 
-def _redirected(request: Request, response: Response) -> Request | None:
+def _redirected(request: Request, response: Response, secrets: Collection[str]) -> Request | None:
     """The next request, if the response is a redirect that may be followed."""
     if response.status not in _REDIRECTS or not (location := response.headers.get("Location")):
         return None
@@ -188,7 +183,7 @@ def _redirected(request: Request, response: Response) -> Request | None:
         return None  # as a GET it would look like a write that worked, and its body may hold a key
     if not elsewhere:
         return replace(request, url=url)
-    if scrubber(request.secrets)(location) != location:
+    if scrubber(secrets)(location) != location:
         return None
     # Any header may be a credential.
     headers = {name: value for name, value in request.headers.items() if name.lower() == "accept"}
@@ -220,15 +215,13 @@ def _public_socket(info: aiohttp.AddrInfoType) -> socket.socket:
     return socket.socket(family, kind, protocol)
 
 
-async def _addresses(url: URL) -> list[str]:
-    with contextlib.suppress(OSError):  # perhaps only the proxy can resolve it
-        return [str(info[4][0]) for info in await asyncio.get_running_loop().getaddrinfo(url.raw_host, url.port)]
-    return []
-
-
 async def _check_name(url: URL) -> None:
     """A proxy does the connecting, so the most that can be checked is what the name means here."""
-    if not all(map(is_public, await _addresses(url))):
+    try:
+        found = await asyncio.get_running_loop().getaddrinfo(url.raw_host, url.port)
+    except OSError:  # perhaps only the proxy can resolve it
+        return
+    if not all(is_public(str(info[4][0])) for info in found):
         raise OSError(errno.EPERM, _NOT_PUBLIC)
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
+from longrein.apis.description import is_binary, is_json
 from longrein.apis.network import MAX_RESPONSE_BYTES, Response
-from longrein.apis.styles import is_json
 
 # Numbers keep the digits that the API wrote.
 _decode = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
@@ -61,7 +61,7 @@ def _body(response: Response, scrub: Callable[[str], str], most: int, select: Se
 def _text(response: Response, body: bytes) -> str | None:
     kind = response.media_type
     known = kind.startswith("text/") or kind.endswith("xml") or is_json(kind)
-    if not known and (kind.startswith(("image/", "audio/", "video/", "application/pdf")) or b"\0" in body):
+    if not known and (is_binary(kind) or b"\0" in body):
         return None
     try:
         return body.decode(response.charset or "utf-8", "replace" if known else "strict").removeprefix("\ufeff")

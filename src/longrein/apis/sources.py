@@ -1,9 +1,9 @@
 """From what the user named, an alias, a path, a URL or a map, to descriptions. All of it blocks."""
 
 import asyncio
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from longrein._connections import http_url
 from longrein.apis import aliases, formats
@@ -33,14 +33,10 @@ class Source:
         return self.place in aliases.NAMES
 
 
-@dataclass(frozen=True)
-class Loaded:
-    source: Source
-    description: Description
-    network: Network
-
-
-def load(source: Source, *, allow_private: bool, timeout: float, offline: bool) -> Iterator[Loaded]:
+def load(
+    source: Source, *, allow_private: bool, timeout: float, offline: bool
+) -> Iterator[tuple[Source, Description, Network]]:
+    """The API, or each one of a map, with the network that its requests must use."""
     network = Network(allow_private=allow_private, timeout=timeout)
 
     def fetch(address: str) -> bytes:
@@ -50,7 +46,7 @@ def load(source: Source, *, allow_private: bool, timeout: float, offline: bool) 
         shown = without_keys(str(url))
         try:
             # On a loop of its own, so the caller's stays free, and may be the one that serves this address.
-            response = asyncio.run(network.send(Request("GET", url), most=formats.MAX_BYTES))
+            response = asyncio.run(network.send(Request("GET", url), safe=True, most=formats.MAX_BYTES))
         except Unreachable as error:
             raise UsageError(f"Cannot read {shown}. {error.message}") from None
         if response.status != 200:
@@ -61,15 +57,15 @@ def load(source: Source, *, allow_private: bool, timeout: float, offline: bool) 
         return response.body
 
     place = aliases.path(source.place) if source.builtin else source.place
-    if not is_url(place) and not Path(place).exists():
-        raise UsageError(f"There is no file {place}. The built-in APIs are {', '.join(aliases.NAMES)}.")
+    if not is_url(place) and not os.path.exists(place):
+        raise UsageError(f"There is no file {place:.500}. The built-in APIs are {', '.join(aliases.NAMES)}.")
     data = fetch(place) if is_url(place) else None
     public = network.public_only
     found = formats.load(place, data, fetch=fetch, aliases=aliases.NAMES)
     if isinstance(found, Description):
         if not public:  # a `$ref` to a public schema does not make this one public
             network.trusted.add(origin_of(found.base_url))
-        yield Loaded(source, found, network)
+        yield source, found, network
         return
     if len(found) > MOST_APIS or len(source.maps) >= _MOST_MAPS or place in source.maps:
         raise UsageError(f"A map lists at most {MOST_APIS} APIs, nests {_MOST_MAPS} deep, and cannot list itself.")

@@ -7,11 +7,12 @@ from typing import Any
 from urllib.parse import quote
 
 from longrein import _json
+from longrein.apis.description import is_json
 
 Escape = Callable[[str], str]
 Pairs = list[tuple[str, str]]
 
-_DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C", "tabDelimited": "%09"}
+_DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
 _LONE_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
 
 
@@ -19,13 +20,14 @@ def escape(text: str) -> str:
     return quote(text, safe="")
 
 
+def escape_cookie(text: str) -> str:
+    """Only what a cookie cannot hold."""
+    return quote(text, safe="!#$%&'()*+/:<=>?@[]^`{|}")
+
+
 def escape_keeping_reserved(text: str) -> str:
     """`allowReserved`, but for the characters that would end the value or change its meaning."""
     return quote(_LONE_PERCENT.sub("%25", text), safe="%:/?@!$'()*,;")
-
-
-def is_json(media_type: str) -> bool:
-    return media_type.partition(";")[0].strip().lower().endswith(("/json", "+json"))
 
 
 def text_of(value: Any) -> str:
@@ -47,7 +49,7 @@ def joined(name: str, value: Any, style: str, explode: bool, escape: Escape) -> 
     first = "." if style == "label" else ""
     between = (first or ",") if explode else ","
     if style in _DELIMITERS:
-        between = escape({"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}[style])
+        between = escape(_DELIMITERS[style])
     if explode and isinstance(value, dict):
         return first + between.join(f"{escape(key)}={escape(text_of(item))}" for key, item in value.items())
     return first + between.join(escape(text_of(item)) for item in _flat(value))
@@ -58,7 +60,8 @@ def pairs(name: str, value: Any, style: str, explode: bool, escape_value: Escape
     if style == "deepObject":
         found = list(_bracketed(name, value))
     elif not explode:
-        return [(escape(name), _DELIMITERS.get(style, ",").join(escape_value(text_of(item)) for item in _flat(value)))]
+        between = escape(_DELIMITERS[style]) if style in _DELIMITERS else ","
+        return [(escape(name), between.join(escape_value(text_of(item)) for item in _flat(value)))]
     else:
         fields = value if isinstance(value, dict) else {name: value}
         found = [(key, item) for key, held in fields.items() for item in each(held)]

@@ -1,4 +1,4 @@
-"""An operation as a tool, and the service that its calls go to.
+"""An operation as a tool.
 
 A built-in description, and no other, can adjust an operation with these keys:
 
@@ -7,23 +7,20 @@ A built-in description, and no other, can adjust an operation with these keys:
     x-longrein-result: NAME       `aliases.NAME(value)` gives the JSON that the model reads in place of a successful one
 """
 
-from collections.abc import Callable, Mapping
+import pkgutil
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from longrein import _json, _workers
-from longrein._connections import http_url
 from longrein._scrubbing import scrubber
-from longrein.apis import aliases
-from longrein.apis.builder import Draft
-from longrein.apis.credentials import Auth, Authorization, Credentials, origin_of
-from longrein.apis.description import ANY_METHOD, Operation, is_url
-from longrein.apis.network import SAFE_METHODS, Request, Response
+from longrein.apis.builder import build_request
+from longrein.apis.description import ANY_METHOD, Operation, Parameter, is_json
+from longrein.apis.network import SAFE_METHODS, Response
 from longrein.apis.responses import render
-from longrein.apis.sources import Loaded
-from longrein.apis.styles import is_json
-from longrein.errors import ToolError, UsageError
+from longrein.apis.service import Service
+from longrein.errors import ToolError
 from longrein.messages import ToolCall
 from longrein.tools import RunContext, Tool
 
@@ -41,47 +38,9 @@ _LONGEST_DESCRIPTION = 4000
 _LARGE_BODY = 1 << 17
 
 
-class Service:
-    """One loaded API, with what its operations share."""
-
-    def __init__(self, loaded: Loaded, base_url: str | None, auth: Auth | None) -> None:
-        source, self.description, self.network = loaded.source, loaded.description, loaded.network
-        self.builtin, self._base_url = source.builtin, base_url
-        name = source.name or (source.place if source.builtin else None)
-        self.name = name or self.description.name
-        self.credentials = Credentials(self.description, auth=auth, name=name, base_url=base_url, builtin=self.builtin)
-        if base_url:
-            self.network.trusted.add(origin_of(base_url))
-
-    def base_url(self, operation: Operation) -> str:
-        if not self._base_url:
-            if not is_url(operation.base_url):
-                raise ToolError(f"The description of {self.name} names no server. It needs Api(..., base_url=...).")
-            return operation.base_url
-        only_a_host = self._base_url.rstrip("/").count("/") == 2
-        return self._base_url.rstrip("/") + operation.base_url * (only_a_host and operation.base_url.startswith("/"))
-
-    async def send(
-        self, operation: Operation, args: Mapping[str, Any], user: str | None, safe: bool
-    ) -> tuple[Response, Callable[[str], str]]:
-        """The response, and the function that must see all of it before anything else does."""
-        base_url = self.base_url(operation)
-        added = await self.credentials.authorize(operation.security, base_url, user, self.post_for_token)
-        response = await self.network.send(_request(operation, args, base_url, added), safe=safe)
-        if response.status == 401 and not response.redirected and (renewed := await added.renew()):
-            added = renewed
-            response = await self.network.send(_request(operation, args, base_url, added), safe=safe)
-        return response, scrubber(added.secrets)
-
-    async def post_for_token(self, url: str, headers: Mapping[str, str], body: bytes) -> tuple[int, bytes]:
-        try:
-            response = await self.network.send_once(Request("POST", http_url(url, "The token URL"), headers, body))
-        except (ToolError, UsageError) as error:  # the call itself was not sent, so its outcome is known
-            raise ToolError(f"No OAuth token, so the request was not sent. {error.message}") from None
-        return response.status, response.body or b""
-
-
 class OperationTool(Tool):
+    """One operation of an API."""
+
     def __init__(self, service: Service, operation: Operation, writes: str, max_chars: int, name: str = "") -> None:
         super().__init__(name or operation.name, _describe(operation))
         self.service, self.operation, self.max_chars, self._writes = service, operation, int(max_chars), writes
@@ -103,12 +62,17 @@ class OperationTool(Tool):
 
     @cached_property
     def parameters(self) -> dict[str, Any]:
-        schema = self.operation.inputs.schema
-        return (
-            schema | {"properties": {**schema.get("properties", {}), SELECT: _SELECT_SCHEMA}}
-            if self._selects
-            else schema
-        )
+        inputs, fills = self.operation.inputs, self.service.credentials.fills
+        properties = dict(inputs.schema["properties"])
+        for name, target in inputs.arguments.items():
+            if isinstance(target, Parameter) and fills(self.operation.security, target.location, target.name):
+                del properties[name]
+        if self._selects:
+            properties[SELECT] = _SELECT_SCHEMA
+        schema = inputs.schema | {"properties": properties}
+        if required := [name for name in schema.pop("required", ()) if name in properties]:
+            schema["required"] = required
+        return schema
 
     def validate(self, call: ToolCall) -> dict[str, Any]:
         if reference := self.operation.inputs.dangling:
@@ -117,7 +81,7 @@ class OperationTool(Tool):
         if self._writes == "deny" and self.is_write(args):
             raise ToolError("This API is read-only here: use GET, HEAD or OPTIONS.")
         # Nobody should be asked to approve a request that cannot be built.
-        _request(self.operation, self._prepared(args), self.service.base_url(self.operation), Authorization())
+        build_request(self.operation, self._prepared(args), self.service.base_url(self.operation), {})
         return args
 
     async def invoke(self, args: dict[str, Any], ctx: RunContext) -> str:
@@ -126,12 +90,12 @@ class OperationTool(Tool):
     async def call(self, args: dict[str, Any], user: str | None = None) -> str:
         """Sends validated arguments, asking nobody. An HTTP error raises a ToolError that holds the response."""
         write = self.is_write(args)
-        response, scrub = await self.service.send(self.operation, self._prepared(args), user, not write)
+        response, secrets = await self.service.send(self.operation, self._prepared(args), user, not write)
         select = args.get(SELECT, ()) if self._selects and response.status < 300 else ()
         hint = " Do not repeat the call to see more." if write else f" Ask for less, or use {SELECT}." * self._selects
 
         def read() -> str:
-            return render(self._adjusted(response), scrub, self.max_chars - len("Error: "), select, hint)
+            return render(self._adjusted(response), scrubber(secrets), self.max_chars - len("Error: "), select, hint)
 
         text = await _workers.shared.run(read) if len(response.body or b"") > _LARGE_BODY else read()
         if write and response.status in (302, 408, 502, 504) and not response.redirected:
@@ -154,13 +118,14 @@ class OperationTool(Tool):
         return reads and gives_json and SELECT not in operation.inputs.arguments
 
     def is_write(self, args: dict[str, Any]) -> bool:
+        """Whether a call with these arguments may change something."""
         if self.operation.method != ANY_METHOD:
             return not self.idempotent
         return str(args.get("method", "GET")).upper() not in SAFE_METHODS
 
     def _hook(self, key: str) -> Callable[[Any], Any] | None:
         name = self.service.builtin and self.operation.extensions.get(key)
-        return getattr(aliases, name) if name else None
+        return pkgutil.resolve_name(f"longrein.apis.aliases.{name}") if name else None
 
     def _prepared(self, args: dict[str, Any]) -> dict[str, Any]:
         args = {name: value for name, value in args.items() if name != SELECT or not self._selects}
@@ -177,20 +142,3 @@ def _describe(operation: Operation) -> str:
     summary = "" if operation.description.startswith(operation.summary.rstrip(".")) else operation.summary
     text = "\n".join(filter(None, (summary, operation.description))) or f"{operation.method} {operation.path}"
     return "Deprecated. " * operation.deprecated + text[:_LONGEST_DESCRIPTION]
-
-
-def _request(operation: Operation, args: Mapping[str, Any], base_url: str, added: Authorization) -> Request:
-    try:
-        draft = Draft(operation, args, base_url)
-        for put, values in (
-            (draft.set_header, added.headers),
-            (draft.set_query, added.query),
-            (draft.set_cookie, added.cookies),
-        ):
-            for name, value in values.items():
-                put(name, value)
-        if added.body:
-            draft.add_fields(added.body)
-        return replace(draft.finish(), secrets=frozenset(added.secrets))
-    except ValueError as error:  # its words may quote a credential
-        raise ToolError(f"An argument or the base URL is malformed ({type(error).__name__}).") from None

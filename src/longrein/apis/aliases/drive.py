@@ -6,7 +6,7 @@ from typing import Any
 _GOOGLE = "application/vnd.google-apps."
 
 
-def drive_folder(args: dict[str, Any]) -> dict[str, Any]:
+def folder(args: dict[str, Any]) -> dict[str, Any]:
     return {**args, "mimeType": f"{_GOOGLE}folder"}
 
 
@@ -15,6 +15,6 @@ def _upload(kind: str, args: dict[str, Any]) -> dict[str, Any]:
     return {"metadata": {**metadata, "mimeType": kind}, "text": args["text"]}
 
 
-drive_text_file = partial(_upload, "text/plain")
-drive_document = partial(_upload, f"{_GOOGLE}document")
-drive_spreadsheet = partial(_upload, f"{_GOOGLE}spreadsheet")
+text_file = partial(_upload, "text/plain")
+document = partial(_upload, f"{_GOOGLE}document")
+spreadsheet = partial(_upload, f"{_GOOGLE}spreadsheet")

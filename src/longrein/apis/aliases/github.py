@@ -18,7 +18,7 @@ def _is_api_link(key: str, item: Any) -> bool:
     return is_link or key in ("_links", "avatar_url", "node_id")
 
 
-def github_file(value: Any) -> Any:
+def file(value: Any) -> Any:
     if isinstance(value, dict) and (encoding := value.pop("encoding", None)):
         try:
             text = base64.b64decode(value.get("content") or "").decode()

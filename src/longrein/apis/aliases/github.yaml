@@ -17,11 +17,11 @@ paths:
       operationId: get_me
       summary: Get the account that is logged in.
       tags: [users]
-      x-longrein-result: without_api_links
+      x-longrein-result: github.without_api_links
   /user/repos:
     get:
       operationId: list_my_repositories
-      x-longrein-result: without_api_links
+      x-longrein-result: github.without_api_links
       summary: List the repositories that the account can reach.
       tags: [repositories]
       parameters:
@@ -31,7 +31,7 @@ paths:
   /search/repositories:
     get:
       operationId: search_repositories
-      x-longrein-result: without_api_links
+      x-longrein-result: github.without_api_links
       summary: Search repositories.
       tags: [repositories]
       security: &public [{token: []}, {}]
@@ -43,7 +43,7 @@ paths:
   /search/issues:
     get:
       operationId: search_issues
-      x-longrein-result: without_api_links
+      x-longrein-result: github.without_api_links
       summary: Search issues or pull requests across repositories.
       tags: [issues]
       security: *public
@@ -65,12 +65,12 @@ paths:
       summary: Get a repository.
       tags: [repositories]
       security: *public
-      x-longrein-result: without_api_links
+      x-longrein-result: github.without_api_links
   /repos/{owner}/{repo}/contents/{path}:
     parameters: *repository
     get:
       operationId: read_repository_file
-      x-longrein-result: github_file
+      x-longrein-result: github.file
       summary: Read a file's text, or list a folder.
       tags: [repositories]
       security: *public
@@ -86,7 +86,7 @@ paths:
     parameters: *repository
     get:
       operationId: list_commits
-      x-longrein-result: without_api_links
+      x-longrein-result: github.without_api_links
       summary: List commits, newest first.
       tags: [repositories]
       security: *public
@@ -100,7 +100,7 @@ paths:
     parameters: *repository
     get:
       operationId: list_issues
-      x-longrein-result: without_api_links
+      x-longrein-result: github.without_api_links
       summary: List issues. Those with a `pull_request` field are pull requests.
       tags: [issues]
       security: *public
@@ -112,7 +112,7 @@ paths:
         - *page
     post:
       operationId: create_issue
-      x-longrein-result: without_api_links
+      x-longrein-result: github.without_api_links
       summary: Open an issue.
       tags: [issues]
       requestBody:
@@ -130,10 +130,10 @@ paths:
       summary: Get an issue.
       tags: [issues]
       security: *public
-      x-longrein-result: without_api_links
+      x-longrein-result: github.without_api_links
     patch:
       operationId: update_issue
-      x-longrein-result: without_api_links
+      x-longrein-result: github.without_api_links
       summary: Edit, close or reopen an issue. `labels` and `assignees` replace the whole list.
       tags: [issues]
       requestBody:
@@ -152,14 +152,14 @@ paths:
     parameters: *issue
     get:
       operationId: list_issue_comments
-      x-longrein-result: without_api_links
+      x-longrein-result: github.without_api_links
       summary: List the comments on an issue or pull request.
       tags: [issues]
       security: *public
       parameters: [*per_page, *page]
     post:
       operationId: comment_on_issue
-      x-longrein-result: without_api_links
+      x-longrein-result: github.without_api_links
       summary: Comment on an issue or pull request.
       tags: [issues]
       requestBody:
@@ -171,14 +171,14 @@ paths:
     parameters: *repository
     get:
       operationId: list_pull_requests
-      x-longrein-result: without_api_links
+      x-longrein-result: github.without_api_links
       summary: List pull requests.
       tags: [pulls]
       security: *public
       parameters: [*state, {name: base, in: query, schema: {type: string}}, *per_page, *page]
     post:
       operationId: create_pull_request
-      x-longrein-result: without_api_links
+      x-longrein-result: github.without_api_links
       summary: Open a pull request that merges the branch `head` into `base`.
       tags: [pulls]
       requestBody:
@@ -201,12 +201,12 @@ paths:
       summary: Get a pull request.
       tags: [pulls]
       security: *public
-      x-longrein-result: without_api_links
+      x-longrein-result: github.without_api_links
   /repos/{owner}/{repo}/pulls/{pull_number}/files:
     parameters: *pull
     get:
       operationId: list_pull_request_files
-      x-longrein-result: without_api_links
+      x-longrein-result: github.without_api_links
       summary: List the files that a pull request changes, each with its diff.
       tags: [pulls]
       security: *public

@@ -35,7 +35,7 @@ paths:
   /drive/v3/files:
     post:
       operationId: create_folder
-      x-longrein-prepare: drive_folder
+      x-longrein-prepare: drive.folder
       summary: Create a folder.
       requestBody:
         required: true
@@ -51,7 +51,7 @@ paths:
     post:
       operationId: create_text_file
       summary: Create a plain text file.
-      x-longrein-prepare: drive_text_file
+      x-longrein-prepare: drive.text_file
       requestBody:
         required: true
         content:
@@ -65,7 +65,7 @@ paths:
     post:
       operationId: create_document
       summary: Create a Google Doc from Markdown.
-      x-longrein-prepare: drive_document
+      x-longrein-prepare: drive.document
       requestBody:
         required: true
         content:
@@ -76,7 +76,7 @@ paths:
     post:
       operationId: create_spreadsheet
       summary: Create a Google Sheet from CSV.
-      x-longrein-prepare: drive_spreadsheet
+      x-longrein-prepare: drive.spreadsheet
       requestBody:
         required: true
         content:

@@ -34,17 +34,17 @@ paths:
     get:
       operationId: read_mail
       summary: "Read a message's sender, subject and text."
-      x-longrein-result: readable_mail
+      x-longrein-result: gmail.readable_mail
   /threads/{id}:
     parameters: *id
     get:
       operationId: read_mail_thread
       summary: Read a whole conversation by its threadId.
-      x-longrein-result: readable_thread
+      x-longrein-result: gmail.readable_thread
   /messages/send:
     post:
       operationId: send_mail
-      x-longrein-prepare: mail
+      x-longrein-prepare: gmail.mail
       summary: Send an email in plain text.
       requestBody: &mail
         required: true
@@ -66,7 +66,7 @@ paths:
       operationId: draft_mail
       summary: Save an email as a draft without sending it.
       requestBody: *mail
-      x-longrein-prepare: draft
+      x-longrein-prepare: gmail.draft
   /messages/{id}/modify:
     parameters: *id
     post:

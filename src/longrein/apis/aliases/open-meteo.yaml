@@ -21,7 +21,7 @@ paths:
   /v1/forecast:
     get:
       operationId: get_weather
-      x-longrein-prepare: weather_query
+      x-longrein-prepare: open_meteo.weather_query
       summary: Get the current weather, or a forecast by hour or day.
       parameters:
         - &latitude {name: latitude, in: query, required: true, schema: {type: number, minimum: -90, maximum: 90}}
@@ -63,7 +63,7 @@ paths:
     servers: [{url: "https://archive-api.open-meteo.com"}]
     get:
       operationId: get_past_weather
-      x-longrein-prepare: in_local_time
+      x-longrein-prepare: open_meteo.in_local_time
       summary: Get the daily weather of past dates, back to 1940.
       parameters:
         - *latitude
@@ -88,7 +88,7 @@ paths:
     servers: [{url: "https://air-quality-api.open-meteo.com"}]
     get:
       operationId: get_air_quality
-      x-longrein-prepare: in_local_time
+      x-longrein-prepare: open_meteo.in_local_time
       summary: Get air quality and pollen (Europe only), now or by hour. Give current or hourly.
       parameters:
         - *latitude

@@ -1,50 +1,30 @@
-"""Which credential a request gets, and how it is added."""
+"""Which credential a request gets, and which secrets its response must not show."""
 
-import base64
 import logging
 import os
 import shlex
+import threading
 import traceback
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
 from urllib.parse import urljoin
 
 from msgspec.structs import replace
 
 from longrein._workers import as_async, shared
 from longrein.apis.credentials import logins
-from longrein.apis.credentials.kinds import Auth, Basic, Credential, Key, OAuth, Single, checked, from_text
+from longrein.apis.credentials.authorization import Authorization
+from longrein.apis.credentials.kinds import Auth, Basic, Credential, Key, OAuth, Single, checked, from_text, parts_of
 from longrein.apis.credentials.logins import Login
-from longrein.apis.credentials.oauth import Grant, Send
+from longrein.apis.credentials.oauth import Send
 from longrein.apis.credentials.origins import is_confidential, name_variable, origin_of, origin_variable
-from longrein.apis.description import Description, Requirement, SecurityScheme, without_keys
+from longrein.apis.description import Description, Requirement, SecurityScheme, is_url, without_keys
 from longrein.errors import ToolError, UsageError
 
 _log = logging.getLogger("longrein")
 BEARER = SecurityScheme("bearer")
-
-
-@dataclass(repr=False)
-class Authorization:
-    """What to add to one request. It is for that request's origin alone, so a redirect elsewhere drops all of it."""
-
-    headers: dict[str, str] = field(default_factory=dict)
-    query: dict[str, str] = field(default_factory=dict)
-    cookies: dict[str, str] = field(default_factory=dict)
-    body: dict[str, str] = field(default_factory=dict)
-    #: To scrub from whatever comes back. None is empty.
-    secrets: set[str] = field(default_factory=set)
-    _renew: Callable[[], Awaitable["Authorization"]] | None = None
-
-    async def renew(self) -> "Authorization | None":
-        """After a 401, what to try once more with, or None if there is nothing new. It keeps the old secrets."""
-        renewed = await self._renew() if self._renew else self
-        renewed.secrets |= self.secrets
-        return renewed if renewed.headers != self.headers else None
-
-    def _put(self, place: str, name: str, value: str, *secrets: str) -> None:
-        {"header": self.headers, "query": self.query, "cookie": self.cookies, "body": self.body}[place][name] = value
-        self.secrets.update(filter(None, secrets))
+# Of the secrets that other requests used. A shorter one may be a plain word, which one user could hide from all.
+_MOST_RECENT, _SHORTEST_RECENT = 200, 12
 
 
 class Credentials:
@@ -71,23 +51,43 @@ class Credentials:
         # Many descriptions never say that they need credentials. Such an API gets any that were set up for it.
         silent = not builtin and not any(operation.security for operation in description.operations)
         self._unstated: list[Requirement] = [*({s: ()} for s in description.security_schemes or [""]), {}] * silent
+        self._recent: dict[str, None] = {}
+        self._lock = threading.Lock()
 
     async def authorize(self, security: Sequence[Requirement], url: str, user: str | None, send: Send) -> Authorization:
         """What to add to a request to `url` for an operation with these requirements."""
-        requirements = security or self._unstated
-        if not any(requirements):
-            return Authorization()
-        origin = origin_of(url)
+        requirements, origin = security or self._unstated, origin_of(url)
         try:
-            credential, login = await self._find(origin, user)
-            if credential is None:
-                if all(requirements) or (not self.home and (self._given or self._callback)):
-                    raise ToolError(self._missing(origin, user))
-                return Authorization()
-            parts = self._match(credential, [requirement for requirement in requirements if requirement], origin)
+            credential, login = await self._find(origin, user) if any(requirements) else (None, None)
+            parts = [] if credential is None else self._match(credential, list(filter(None, requirements)), origin)
         except UsageError as error:
             raise ToolError(error.message) from None
-        return await _authorization(parts, send, login, {})
+        homeless = not self.home and (self._given or self._callback)
+        if not parts and any(requirements) and (all(requirements) or homeless):
+            raise ToolError(self._missing(origin, user))
+        authorization = Authorization(parts, send, login)
+        await authorization.renew()
+        return authorization
+
+    def secrets(self, sent: Authorization) -> frozenset[str]:
+        """Those of this request, of `auth=`, of the environment and of recent requests, since an API may echo any."""
+        own = parts_of(self._given)
+        for variable in self._variables(self.home) if self.home else ():
+            if text := os.environ.get(variable, "").strip():
+                with suppress(UsageError):
+                    own += parts_of(from_text(text, variable))
+        with self._lock:
+            for secret in sent.secrets:
+                if len(secret) >= _SHORTEST_RECENT:
+                    self._recent[secret] = self._recent.pop(secret, None)  # to the end
+            while len(self._recent) > _MOST_RECENT:
+                del self._recent[next(iter(self._recent))]
+            return frozenset().union(sent.secrets, self._recent, *(part._secrets() for part in own))
+
+    def fills(self, security: Sequence[Requirement], place: str, name: str) -> bool:
+        """Whether `auth=` is a key that goes in this very parameter, so that the model need not give it."""
+        taken = self._given.place if isinstance(self._given, Key) and any(security or self._unstated) else None
+        return taken is not None and (taken[0], taken[1].lower()) == (place, name.lower())
 
     def believes(self, url: str, origin: str) -> bool:
         """Whether secrets for `origin` may go to an OAuth URL on the description's word alone."""
@@ -186,7 +186,7 @@ class Credentials:
 def _home(description: Description) -> str:
     """A file is there for the user to read. What a URL serves can change, so it speaks only for its own origin."""
     origin = origin_of(description.base_url or next((o.base_url for o in description.operations), ""))
-    if description.remote:
+    if is_url(description.source):
         return origin if origin == origin_of(description.source) else ""
     return origin if origin and is_confidential(origin) else ""
 
@@ -198,48 +198,3 @@ def _misfit(credential: Single, scheme: SecurityScheme) -> int:
     if scheme.kind == "basic":
         return -1 if isinstance(credential, Basic) or ":" in credential.value else 1
     return 2 if scheme.kind == "unsupported" else 0
-
-
-async def _authorization(
-    parts: list[tuple[Single, SecurityScheme]], send: Send, login: Login | None, rejected: dict[Grant, str]
-) -> Authorization:
-    added, used = Authorization(), {}
-    for credential, scheme in parts:
-        if isinstance(credential, OAuth):
-            grant = Grant.of(credential)
-            fresh = await grant.tokens(send, login or credential.on_refresh, rejected.get(grant, ""))
-            used[grant] = token = fresh.access_token
-            added._put("header", "Authorization", f"{scheme.prefix} {token}".strip(), token)
-            added.secrets.update(filter(None, (fresh.refresh_token, fresh.client_secret)))
-        elif isinstance(credential, Basic):
-            _put_basic(added, credential.username, credential.password)
-        else:
-            _put_key(added, credential, scheme)
-    if used:
-        added._renew = lambda: _authorization(parts, send, login, used)
-    return added
-
-
-def _put_basic(added: Authorization, username: str, password: str) -> None:
-    encoded = base64.b64encode(f"{username}:{password}".encode()).decode()
-    # Some APIs take their key as the user name, with no password or a filler such as "X".
-    added._put("header", "Authorization", f"Basic {encoded}", encoded, password if len(password) > 1 else username)
-
-
-def _put_key(added: Authorization, key: Key, scheme: SecurityScheme) -> None:
-    value = key.value.strip()
-    secrets = value, value.split()[-1] if len(value.split()) == 2 else ""  # "Token abc" may come back as "abc"
-    if key.place:
-        added._put(*key.place, value, *secrets)
-    elif scheme.kind == "basic":
-        _put_basic(added, *value.partition(":")[::2])
-    elif scheme.kind in ("bearer", "oauth"):
-        token = value.removeprefix(f"{scheme.prefix} ")
-        added._put("header", "Authorization", f"{scheme.prefix} {token}".strip(), token)
-    elif scheme.kind == "api_key" and scheme.name:
-        added._put(scheme.location, scheme.name, value, *secrets)
-    else:
-        raise ToolError(
-            f'The description does not say how to send the key. Pass auth=Key(value, {scheme.location}="NAME"), '
-            f"or log in with --{scheme.location} NAME."
-        )

@@ -1,5 +1,6 @@
 """The credentials that a user can give, and their form as text in the environment and the keyring."""
 
+import base64
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal
 
@@ -37,14 +38,29 @@ class Key(_Secret, frozen=True):
     def place(self) -> tuple[str, str] | None:
         return next(((place, getattr(self, place)) for place in PLACES if getattr(self, place)), None)
 
+    def _secrets(self) -> set[str]:
+        value = self.value.strip()
+        words, password = value.split(), value.partition(":")[2]
+        # "Token abc" may come back as "abc", and "user:password" as its password.
+        return {value, words[1] if len(words) == 2 else value, password if len(password) >= 8 else value}
+
 
 class Basic(_Secret, frozen=True):
+    """A user name and a password, for HTTP basic authentication."""
+
     username: str
     password: str = ""
 
     def __post_init__(self) -> None:
         if not isinstance(self.username, str) or not isinstance(self.password, str) or ":" in self.username:
             raise UsageError("Basic takes a user name, which cannot hold a colon, and a password, both as text.")
+
+    def _encoded(self) -> str:
+        return base64.b64encode(f"{self.username}:{self.password}".encode()).decode()
+
+    def _secrets(self) -> set[str]:
+        # Some APIs take their key as the user name, with no password or a filler such as "X".
+        return {self._encoded(), self.password if len(self.password) > 1 else self.username} - {""}
 
 
 class OAuth(_Secret, frozen=True):
@@ -69,6 +85,9 @@ class OAuth(_Secret, frozen=True):
         if self.client_auth not in ("basic", "post"):
             raise UsageError('client_auth is "basic" or "post".')
 
+    def _secrets(self) -> set[str]:
+        return {self.client_secret, self.refresh_token, self.access_token} - {""}
+
 
 Single = Key | Basic | OAuth
 #: A mapping is by the names of security schemes, for an API that needs several at once.
@@ -82,6 +101,10 @@ def checked(given: object) -> Credential:
     if isinstance(given, Mapping):
         return {scheme: _single(part) for scheme, part in given.items()}
     return _single(given)
+
+
+def parts_of(credential: Credential | None) -> list[Single]:
+    return list(credential.values()) if isinstance(credential, dict) else [credential] if credential else []
 
 
 def _single(given: object) -> Single:

@@ -19,6 +19,7 @@ from longrein.errors import UsageError
 
 __all__ = ["MAX_BYTES", "load", "tool_name"]
 
+_WEB_PAGE = re.compile(r"\s*<(!doctype )?html", re.I)
 _STRUCTURED = re.compile(r"""\A\s*\{|^["']?(?:openapi|swagger|base_url)["']?:""", re.M)
 
 
@@ -42,6 +43,8 @@ def load(
 
 def _read(content: str, source: str, fetch: Fetch | None, aliases: Collection[str]) -> Description | list[MapEntry]:
     name = PurePosixPath(urlsplit(source).path).stem or "api" if is_url(source) else Path(source).stem
+    if _WEB_PAGE.match(content) and not agents_txt.BASE_URL.search(content):
+        raise UsageError("it is a web page, and not OpenAPI itself. FastAPI, for one, serves that at /openapi.json")
     try:
         root = spelling.parse(content)
     except _documents.Malformed:

@@ -16,10 +16,8 @@ from longrein.apis.description import (
 )
 from longrein.apis.formats import inputs
 from longrein.apis.formats.references import References
-from longrein.apis.formats.values import free_name, mapping, sequence, shorten, text
+from longrein.apis.formats.values import Node, free_name, mapping, sequence, shorten, text
 from longrein.errors import UsageError
-
-Node = dict[str, Any]
 
 _TYPES = {"string": "string", "str": "string", "integer": "integer", "int": "integer", "float": "number"}
 _TYPES |= {"number": "number", "boolean": "boolean", "bool": "boolean", "array": "array", "list": "array"}

@@ -3,15 +3,14 @@
 import re
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from longrein import _documents
 from longrein.apis.description import ANY_METHOD, Description, Operation, SecurityScheme
 from longrein.apis.formats import agents_json, inputs
-from longrein.apis.formats.values import sequence
+from longrein.apis.formats.values import Node, sequence
 from longrein.errors import UsageError
-
-Node = dict[str, Any]
 
 MAX_PROSE = 100_000
 BASE_URL = re.compile(r"^[-#*> \t]{0,20}base[ _]url\**[ \t]{0,9}:[*\s`<\"']{0,20}([^\s`>*\"']+)", re.I | re.M)
@@ -56,7 +55,7 @@ def _sections(content: str) -> list[Node]:
         label, colon, value = (part.strip() for part in line.partition(":"))
         key = label.lower().partition("(")[0].strip() if colon else ""
         if line.startswith("```"):
-            block = "\n".join(iter(lambda: "```" if (row := next(lines, "```")).startswith("```") else row, "```"))
+            block = "\n".join(takewhile(lambda row: not row.startswith("```"), lines))
             example: Any = block
             with suppress(_documents.Malformed):
                 example = _documents.parse(block) if block.startswith(("{", "[")) else block

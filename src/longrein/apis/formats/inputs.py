@@ -5,7 +5,20 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from longrein import _json
-from longrein.apis.description import PLACEHOLDER, Body, BodyField, Encoding, Inputs, Parameter, Schema
+from longrein.apis.description import (
+    BYTES,
+    FORM,
+    JSON,
+    MULTIPART,
+    PLACEHOLDER,
+    Body,
+    BodyField,
+    Encoding,
+    Inputs,
+    Parameter,
+    Schema,
+    is_binary,
+)
 from longrein.apis.formats.references import References
 from longrein.apis.formats.schemas import DETAILS, Simplifier, types
 from longrein.apis.formats.values import free_name, mapping, text
@@ -15,7 +28,15 @@ _LOCATIONS = ("path", "query", "querystring", "header", "cookie", "method")
 _RESERVED_HEADERS = ("accept", "content-type", "authorization", "host", "content-length", "transfer-encoding")
 _SEVERAL_SEGMENTS = ("allowReserved", "x-multi-segment", "x-ms-skip-url-encoding")
 _URL_ENCODED = re.compile(r"url[- ]encoded", re.IGNORECASE)
-_PREFERRED = ("application/json", "+json", "application/x-www-form-urlencoded", "multipart/form-data", "text/plain")
+_PREFERRED = (JSON, "+json", FORM, MULTIPART, "text/plain")
+_FILE = {
+    "properties": {
+        "filename": {"type": "string", "description": "With its extension."},
+        "text": {"type": "string", "description": "The whole content. Binary data cannot be uploaded."},
+    },
+    "required": ["filename", "text"],
+    "additionalProperties": False,
+}
 
 
 @dataclass(frozen=True)
@@ -86,7 +107,7 @@ def _media(node: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """Of the media types on offer, the one that a model's JSON arguments fill best."""
     content = mapping(node.get("content"))
     ranked = (name for end in _PREFERRED for name in content if name.partition(";")[0].strip().lower().endswith(end))
-    name = next(ranked, next(iter(content), ""))
+    name = next(ranked, min(content, key=is_binary, default=""))
     return name, mapping(content.get(name))
 
 
@@ -96,26 +117,40 @@ def _body(node: dict[str, Any], simplifier: Simplifier) -> tuple[Body | None, li
         return None, []
     schema = simplifier.flatten(media.get("schema"))[0]
     fields, required = simplifier.fields(schema)
-    if "*" in media_type:
-        media_type = "application/octet-stream" if _is_binary(schema) else "application/json"
+    if "*" in media_type and not is_binary(media_type):
+        media_type = BYTES if _is_file(schema) else JSON
     needed, more = node.get("required") is True, schema.get("additionalProperties")
-    declared, encoding = mapping(media.get("encoding")), {}
-    for name, field in fields.items():
-        given, flat = mapping(declared.get(name)), simplifier.flatten(field)[0]
-        binary = media_type.startswith("multipart/") and _is_binary(simplifier.flatten(flat.get("items"))[0] or flat)
-        if given or binary:
-            style = text(given.get("style")) or ("form" if "explode" in given else None)
-            explode = given.get("explode", style in (None, "form")) is True
-            content_type = text(given.get("contentType")).partition(",")[0].strip() or None
-            encoding[name] = Encoding(content_type, style, explode, given.get("allowReserved") is True, binary)
+    files = _files(fields, simplifier) if media_type.startswith("multipart/") else {}
+    fields, declared = fields | files, mapping(media.get("encoding"))
+    encoding = {n: _encoding(mapping(declared.get(n)), n in files) for n in fields if declared.get(n) or n in files}
     body = Body(media_type, needed, encoding)
     is_open = more not in (None, False) or schema.keys() & {"oneOf", "anyOf", "patternProperties"}
     if types(schema) == ["object"] and not is_open and (fields or more is False):
         arguments = [_Argument(BodyField(name), field, name in required) for name, field in fields.items()]
         return body if arguments or needed else None, arguments
-    whole = media.get("schema") or ({} if "json" in media_type or "form" in media_type else {"type": "string"})
+    whole = schema | {"properties": fields} if files else media.get("schema")
+    whole = whole or ({} if "json" in media_type or "form" in media_type else {"type": "string"})
     return body, [_Argument(BodyField(None), _described(whole, node), needed)]
 
 
-def _is_binary(schema: Schema) -> bool:
+def _encoding(given: dict[str, Any], binary: bool) -> Encoding:
+    style = text(given.get("style")) or ("form" if "explode" in given else None)
+    explode = given.get("explode", style in (None, "form")) is True
+    content_type = min(map(str.strip, text(given.get("contentType")).split(",")), key=is_binary) or None
+    return Encoding(content_type, style, explode, given.get("allowReserved") is True, binary)
+
+
+def _files(fields: dict[str, Any], simplifier: Simplifier) -> dict[str, Schema]:
+    """The fields that hold a file or several, each with the schema that the model fills instead."""
+    files = {}
+    for name, field in fields.items():
+        flat = simplifier.unless_null(field)
+        if _is_file(flat):
+            files[name] = _described(_FILE, flat | {"example": None})
+        elif _is_file(simplifier.unless_null(flat.get("items"))):
+            files[name] = _described({"items": _FILE}, flat | {"example": None})
+    return files
+
+
+def _is_file(schema: Schema) -> bool:
     return schema.get("format") == "binary" or schema.get("type") == "file" or "contentMediaType" in schema

@@ -1,6 +1,7 @@
 """Reads OpenAPI 3.0 to 3.2 and Swagger 2."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -18,10 +19,8 @@ from longrein.apis.description import (
 )
 from longrein.apis.formats import inputs, swagger
 from longrein.apis.formats.references import References
-from longrein.apis.formats.values import extensions, free_name, mapping, prose, sequence, text
+from longrein.apis.formats.values import Node, free_name, mapping, prose, sequence, text, tool_name
 from longrein.errors import UsageError
-
-Node = dict[str, Any]
 
 _METHODS = {"get", "put", "post", "delete", "options", "head", "patch", "trace", "query"}
 _PLACES = {one.lower(): one for one in ("path", "query", "querystring", "header", "cookie", "body", "formData")}
@@ -34,19 +33,25 @@ class OpenApi:
             raise UsageError(f"it has the version {version!r}, and only Swagger 2 and OpenAPI 3 are read")
         self._root, self._source, self._follow = root, source, references.follow
         self._references, self._is_swagger = references, version.startswith("2")
+        self._headers = {key: text(value) for key, value in mapping(root.get("x-longrein-headers")).items()}
         declared = mapping(root.get("components")).get("securitySchemes") or root.get("securityDefinitions")
         self._schemes = {name: self._scheme(self._follow(node)) for name, node in mapping(declared).items()}
 
     def read(self, name: str) -> Description:
         info = mapping(self._root.get("info"))
         operations: dict[str, Operation] = {}
-        for path, item, method, node in self._operations():
+        found = list(self._operations())
+        plain = [_plain_id(text(node.get("operationId")), path, method) for path, _, method, node in found]
+        uses = Counter(plain)
+        for words, (path, item, method, node) in zip(plain, found, strict=True):
             identity = f"{method.lower()} {path.replace('{', '').replace('}', '')}"
-            free = free_name(text(node.get("operationId")) or identity, identity, operations)
+            words = words if uses[words] == 1 else text(node.get("operationId"))
+            free = free_name(words or identity, identity, operations)
             operations[free] = self._operation(free, path, item, method, node)
+        title = prose(info.get("title"), 100) or name
         return Description(
-            name=name,
-            title=prose(info.get("title"), 100) or name,
+            name=tool_name(title.lower()) if name in ("openapi", "swagger", "api-docs") else name,
+            title=title,
             source=self._source,
             operations=tuple(operations.values()),
             base_url=self._base_url({}, {}),
@@ -82,9 +87,6 @@ class OpenApi:
             body = self._follow(node.get("requestBody")) or swagger.request(leftovers, [])[1]
             good = [one for status, one in mapping(node.get("responses")).items() if status.startswith("2")]
             produces = [media for one in good for media in mapping(mapping(one).get("content"))]
-        summary = prose(node.get("summary") or item.get("summary"), 200)
-        details = prose(node.get("description") or item.get("description"), 800)
-        parts = [details] if details.startswith(summary) else [summary, details]
         return Operation(
             name=name,
             method=method,
@@ -92,21 +94,21 @@ class OpenApi:
             path=path,
             build_inputs=partial(inputs.build, self._references, path, parameters, body),
             id=text(node.get("operationId")),
-            summary=summary,
-            description="\n".join(filter(None, parts)),
+            summary=prose(node.get("summary") or item.get("summary"), 200),
+            description=prose(node.get("description") or item.get("description"), 800),
             tags=tuple(map(text, sequence(node.get("tags")))),
             security=security,
-            headers={key: text(value) for key, value in mapping(self._root.get("x-longrein-headers")).items()},
+            headers=self._headers,
             produces=tuple(dict.fromkeys(produces)),
             deprecated=node.get("deprecated") is True,
-            extensions=extensions(node),
+            extensions={key: value for key, value in node.items() if key.startswith("x-longrein-")},
         )
 
-    def _parameter(self, node: Any) -> Node:
-        node = self._follow(node)
+    def _parameter(self, declared: Any) -> Node:
+        node = self._follow(declared)
         if (place := _PLACES.get(text(node.get("in")).strip().lower())) is None:
             raise UsageError(f"the parameter {node.get('name')!r} is `in` {node.get('in')!r}, which is no location")
-        return mapping(node) | {"in": place}
+        return node if node["in"] == place else node | {"in": place}
 
     def _inherited(self, node: Node, key: str) -> list[str]:
         return [text(value) for value in sequence(node.get(key, self._root.get(key)))]
@@ -149,3 +151,10 @@ class OpenApi:
         urls = (text(node.get(key)) for key in ("tokenUrl", "authorizationUrl", "refreshUrl"))
         token, authorization, refresh = (url and urljoin(base, url) for url in urls)
         return OAuthFlow(token, authorization, refresh, tuple(mapping(node.get("scopes"))))
+
+
+def _plain_id(operation_id: str, path: str, method: str) -> str:
+    """FastAPI makes an id of the function's name, the path and the method. This is the name alone."""
+    if not operation_id.endswith(ending := f"_{method.lower()}"):
+        return operation_id
+    return operation_id.removesuffix(re.sub(r"\W", "_", path) + ending) or operation_id

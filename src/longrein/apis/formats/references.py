@@ -1,5 +1,6 @@
 """Follows `$ref`s, within a file and across files."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ class References:
     def __init__(self, root: dict[str, Any], source: str) -> None:
         self._source = source
         self._files: dict[str, Any] = {"": root, source: root}
+        self._targets: dict[str, Any] = {}
 
     def gather(self, fetch: Fetch | None) -> None:
         """Reads the files that requests depend on, and makes each `$ref` on the way absolute."""
@@ -56,14 +58,20 @@ class References:
 
     def target(self, reference: str) -> Any:
         """None if there is nothing there."""
+        if reference not in self._targets:
+            self._targets[reference] = self._look_up(reference)
+        return self._targets[reference]
+
+    def _look_up(self, reference: str) -> Any:
         file, _, pointer = reference.rpartition("#")
         node = self._files.get(file) if "#" in reference else None
         if pointer and not pointer.startswith("/"):
             return _anchored(node, pointer)
         for step in unquote(pointer).split("/")[1:]:
-            if isinstance(node, list):
-                node = {str(index): item for index, item in enumerate(node)}
-            node = mapping(node).get(step.replace("~1", "/").replace("~0", "~"))
+            if isinstance(node, list) and step.isdecimal() and len(step) < 10 and int(step) < len(node):
+                node = node[int(step)]
+            else:
+                node = mapping(node).get(step.replace("~1", "/").replace("~0", "~"))
         return node
 
     def follow(self, node: Any) -> dict[str, Any]:
@@ -88,13 +96,13 @@ def _locate(address: str, base: str) -> str:
         return address
     if (parts := urlsplit(address)).netloc or parts.scheme not in ("", "file"):
         raise UsageError(f"the $ref {address!r} is neither a path nor an http(s) URL")
-    return str((Path(base).parent / unquote(parts.path)).resolve())
+    return os.path.realpath(Path(base).parent / unquote(parts.path))
 
 
 def _read(file: str, fetch: Fetch | None) -> bytes:
     if not is_url(file):
-        if not Path(file).is_file():
-            raise UsageError(f"it refers to {file}, which is not a file")
+        if not os.path.isfile(file):
+            raise UsageError(f"it refers to {file:.500}, which is not a file")
         return _documents.read(Path(file))
     if fetch is None:
         raise UsageError(f"it refers to {file}, and URLs are not fetched here")

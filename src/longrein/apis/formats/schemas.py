@@ -73,6 +73,12 @@ class Simplifier:
             reached = reached if parts[1:] else path  # a shared base may well come again further down
         return _merge(merged, node) if parts else node, reached
 
+    def unless_null(self, node: Any) -> Schema:
+        """The flat schema or, if it says "this or null", that of this."""
+        flat = self.flatten(node)[0]
+        others = [one for one in sequence(flat.get("anyOf") or flat.get("oneOf")) if one != {"type": "null"}]
+        return self.flatten(others[0])[0] | flat if len(others) == 1 else flat
+
     def _outline(self, node: Any, steps: int = 4) -> Schema:
         """What is kept of a schema inside itself: its type, and that of its items."""
         node = mapping(node) if steps else {}
@@ -97,7 +103,11 @@ class Simplifier:
         kinds = sequence(schema.get("type"))
         words = self._detail.inner_words if inner else self._detail.words
         notes = [prose(source.get("description"), words)]
-        if (example := source.get("example")) is not None and len(text(example)) < words // 4:
+        if source.get("format") == "binary":
+            notes.append("The content itself, as text, and not a path.")
+        listed = source.get("examples")
+        example = listed[0] if isinstance(listed, list) and listed else source.get("example")
+        if example is not None and len(text(example)) < words // 4:
             notes.append(f"Example: {text(example)}")
         if len(choices := schema.get("enum", ())) > self._detail.choices:
             notes.append(f"Such as {', '.join(map(text, choices[:5]))}.")

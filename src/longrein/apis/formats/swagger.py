@@ -1,12 +1,9 @@
 """Restates the parts of Swagger 2 that differ in OpenAPI 3's terms."""
 
-from typing import Any
 from urllib.parse import urlsplit
 
-from longrein.apis.description import is_url
-from longrein.apis.formats.values import sequence, text
-
-Node = dict[str, Any]
+from longrein.apis.description import FORM, MULTIPART, is_url
+from longrein.apis.formats.values import Node, sequence, text
 
 _STYLES = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimited"}
 _FLOWS = {"application": "clientCredentials", "accessCode": "authorizationCode"}
@@ -37,14 +34,13 @@ def request(declared: list[Node], consumes: list[str]) -> tuple[list[Node], Node
             parameters.append(node | {"schema": node.get("schema", node)} | _style(node))
     if form:
         has_file = any(node.get("type") == "file" for node in form.values())
-        plain = "application/x-www-form-urlencoded"
-        multipart = has_file or ("multipart/form-data" in consumes and plain not in consumes)
+        multipart = has_file or (MULTIPART in consumes and FORM not in consumes)
         required = [name for name, node in form.items() if node.get("required") is True]
         media = {
             "schema": {"properties": form, "required": required},
             "encoding": {name: _style(node) for name, node in form.items()},
         }
-        body = {"required": bool(required), "content": {"multipart/form-data" if multipart else plain: media}}
+        body = {"required": bool(required), "content": {MULTIPART if multipart else FORM: media}}
     return parameters, body
 
 

@@ -8,6 +8,8 @@ import unicodedata
 from collections.abc import Collection
 from typing import Any
 
+Node = dict[str, Any]
+
 _MARKUP = re.compile(r"</?(?:p|a|br|code|em|strong|b|i|ul|ol|li|div|span|pre|h\d)(?: [^<>]{0,300})?/?>")
 _LINK = re.compile(r"\[([^\[\]]{1,200})\]\([^()\s]{1,300}\)")
 
@@ -37,10 +39,6 @@ def prose(value: Any, most: int) -> str:
     """One line, without the HTML and link targets that would only cost tokens."""
     words = _LINK.sub(r"\1", _MARKUP.sub("", text(value)[: most * 4]))
     return shorten(" ".join(html.unescape(words).split()), most)
-
-
-def extensions(node: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in node.items() if key.startswith("x-longrein-")}
 
 
 def tool_name(words: str) -> str:
