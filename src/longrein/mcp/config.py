@@ -84,7 +84,7 @@ def mcp_servers(
     if isinstance(config, Mapping):
         source, folder, content = "The MCP config", Path.cwd(), config
     else:
-        path = Path(config).expanduser().absolute()
+        path = Path(os.path.expanduser(config)).absolute()
         source, content = str(path), _read(path)
         folder = path.parent.parent if path.parent.name in (".vscode", ".cursor") else path.parent
     entries = _entries(content)
@@ -100,7 +100,7 @@ def mcp_servers(
                 found.append(server := _server(name, entry, folder, inputs or {}, options))
                 # A pattern need match only one server's tools, and an editor keeps the names of tools that are gone.
                 server._filters, server._unchecked = [*filters, Filter("exclude", entry.disabled_tools)], []
-        except (msgspec.ValidationError, UsageError, OSError, UnicodeError) as error:
+        except (ValueError, OSError) as error:  # UsageError and msgspec's errors are ValueErrors
             raise UsageError(f"{source}, server {name!r}: {error}") from None
     return McpServers(found, filters)
 
@@ -159,7 +159,7 @@ def _server(name: str, entry: _Entry, folder: Path, inputs: Mapping[str, str], o
         raise UsageError(f'Its type is "stdio", "http" or "sse", not {entry.type!r}.')
     env = {}
     if entry.env_file:
-        with (folder / Path(fill(entry.env_file)).expanduser()).open(encoding="utf-8-sig") as file:
+        with (folder / os.path.expanduser(fill(entry.env_file))).open(encoding="utf-8-sig") as file:
             env = {key: value for key, value in dotenv_values(stream=file).items() if value is not None}
     url = fill(entry.url or entry.server_url or "").strip()
     return McpServer(
@@ -167,7 +167,7 @@ def _server(name: str, entry: _Entry, folder: Path, inputs: Mapping[str, str], o
         command=os.path.expanduser(fill(entry.command or "").strip()),
         args=[fill(arg) for arg in entry.args or ()],
         env=env | fill_all(entry.env),
-        cwd=folder / Path(fill(entry.cwd or "")).expanduser(),
+        cwd=folder / os.path.expanduser(fill(entry.cwd or "")),
         url=url,
         headers=fill_all(entry.headers),
         sse=kind == "sse" or (not kind and url.partition("?")[0].endswith("/sse")),

@@ -27,6 +27,8 @@ log = logging.getLogger("longrein.mcp")
 
 
 class McpOptions(TypedDict, total=False):
+    """The keyword arguments that `McpServer` and `mcp_servers` share."""
+
     #: For the tools that are not marked read-only.
     writes: Writes
     #: Names or patterns such as "list_*", as the server or the model knows them.
@@ -36,6 +38,8 @@ class McpOptions(TypedDict, total=False):
     timeout: float
     #: Seconds to connect, and to list the tools. The default is 60, since `npx` and `uvx` may install first.
     startup_timeout: float
+    #: The most that the model reads of one result.
+    max_chars: int
 
 
 class McpServer(Toolset):
@@ -55,10 +59,12 @@ class McpServer(Toolset):
         **options: Unpack[McpOptions],
     ) -> None:
         env, headers = env or {}, headers or {}
-        if bool(command) == bool(url):
+        if not isinstance(name, str) or bool(command) == bool(url):
             raise UsageError("An MCP server needs a name and either a command or a url.")
-        if isinstance(args, str):
-            raise UsageError(f"The args of the MCP server {name!r} come in a list.")
+        if not isinstance(command, str | os.PathLike | None) or not isinstance(args, list | tuple):
+            raise UsageError(f'The MCP server {name!r} takes one program and a list: command="npx", args=["-y", ...].')
+        if not (isinstance(env, Mapping) and isinstance(headers, Mapping)):
+            raise UsageError(f"The env and the headers of the MCP server {name!r} are dicts.")
         if bad := [key for key, value in (*env.items(), *headers.items()) if not isinstance(value, str)]:
             raise UsageError(f"The value of {bad[0]} for the MCP server {name!r} is missing, or is not a string.")
         check_options("An MCP server", options, McpOptions.__annotations__)
@@ -66,10 +72,10 @@ class McpServer(Toolset):
         # They are checked only until they have matched, since a server may withdraw a tool later.
         self._filters = self._unchecked = filters_in(options)
         words = [str(arg) for arg in args]
-        self._secrets = Secrets(words, env, url or "", headers)
         self._transport = (
             Http(name, url, headers, sse) if url else Stdio(str(command), words, env, str(cwd) if cwd else None)
         )
+        self._secrets = Secrets(words, env, url or "", headers)
         self._startup_timeout = options.get("startup_timeout", 60)
         self._connection: Connection | None = None
         self._listing: asyncio.Task[None] | None = None
@@ -190,6 +196,8 @@ class McpServer(Toolset):
 
 
 class McpTool(Tool):
+    """One tool as its server listed it."""
+
     uses_context = False
 
     def __init__(self, server: McpServer, listed: types.Tool) -> None:
@@ -197,6 +205,7 @@ class McpTool(Tool):
             server._names(listed)[1],
             server._secrets.hide(listed.description or listed.title or ""),
             timeout=server._options.get("timeout"),
+            max_chars=int(server._options.get("max_chars", Tool.max_chars)),
             idempotent=_read_only(listed),
             approval=server._writes == "approve" and not _read_only(listed),
         )

@@ -15,6 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 from longrein import _workers
 from longrein.errors import UsageError
 
+_URL = re.compile(r"https?://([^/\s]*@)?([\w.-]+|\[[\da-f:.]+\])(:\d{0,5})?([/?#]|$)", re.I)
 _STDERR_BYTES = 32_768
 _EVENT_BYTES = 64 * 2**20  # the SDK's 1 MB is less than a screenshot
 
@@ -56,7 +57,7 @@ class Http:
     stderr = b""
 
     def __init__(self, name: str, url: str, headers: Mapping[str, str], sse: bool) -> None:
-        if not re.match(r"https?://[^/\s]", url, re.I):
+        if not isinstance(url, str) or not _URL.match(url):
             raise UsageError(f"The url of the MCP server {name!r} must start with http:// or https:// and a host.")
         self._url, self._sse = url, sse
         self._headers = {header: value.strip() for header, value in headers.items()}
