@@ -55,6 +55,7 @@ def assist(request):
         "echo": says(rest),
         "search": says("", call("search", query=rest), reasoning="The archive will know."),
         "pay": says("", call("pay", to=rest, amount=9007199254740993)),
+        "both": says("", call("pay", to="Ann", amount=1), call("pay", to="Bob", amount=2)),
         "break": says("", call("broken")),
         "wait": says("", call("wait")),
         "ask": says("", call("helper", request=f"search {rest}")),

@@ -283,6 +283,57 @@ def test_the_inbox_approves_denies_and_refuses_a_bad_edit(user, server):
     assert sorted(paid) == ["baker 9007199254740993", "grocer 9007199254740995"]
 
 
+def test_what_is_approved_is_what_was_seen(user, server):
+    page = user.page
+    user.start("pay \u202eboB\U000e0041", "paused")
+    expect(user.pending).to_contain_text(r'"to": "\u202eboB\udb40\udc41"')
+    user.click("Cancel")
+
+    user.start("both", "paused")
+    user.click("Edit", user.pending.last)
+    page.get_by_label("Arguments").fill('{"to": "Bob", "amount": 3}')
+    user.click("Approve")
+    expect(page.locator(".card .status")).to_have_text(["done", "paused"])
+    page.get_by_role("button", name="Approve as edited").dispatch_event("click", {"detail": 2})  # of a double click
+    page.get_by_label("Arguments").fill(page.get_by_label("Arguments").input_value().replace("3", "4"))
+    user.click("Approve as edited")
+    user.sees_status("completed")
+    assert (server.folder / "payments").read_text() == "Ann 1\nBob 4\n"
+    page.locator(".card summary").first.click()
+    user.sees("Approved by operator")
+
+
+GRAPH = """
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import interrupt
+from longrein.langgraph import GraphAgent
+
+def ask(state):
+    return {"messages": [("ai", f"Got {interrupt('Where to?')!r} and {interrupt({'sure': None})!r}.")]}
+
+agent = GraphAgent(StateGraph(MessagesState).add_node(ask).add_edge(START, "ask").compile())
+"""
+
+
+def test_a_graphs_question_is_answered_with_text_or_json(visit, tmp_path):
+    require(find_spec("langgraph"), "LangGraph")
+    (tmp_path / "app.py").write_text(GRAPH)
+    with Served(tmp_path, "-m", "longrein", "serve", "app.py:agent") as server:
+        user = visit(server)
+        user.start("Publish", "paused")
+        answer = user.page.get_by_role("textbox", name="Answer")
+        answer.fill("7")
+        user.click("Answer")
+        expect(user.pending).to_contain_text('"sure": null')
+        user.page.get_by_label("JSON").check()
+        answer.fill("yes")
+        user.click("Answer")
+        user.sees("This is not JSON")
+        answer.fill("true")
+        user.click("Answer")
+        user.sees("Got '7' and True.")
+
+
 def test_stepping_from_a_breakpoint(user):
     user.start("Hello")
     user.break_at("before_model")
@@ -316,6 +367,7 @@ def test_forking_from_an_entry_and_deleting(user):
     row.hover()
     user.click("Fork from here", row)
     user.sees("Forked from")
+    expect(user.threads.first).to_have_text("Fork: First")
     user.send("Third")
     expect(page.locator(".markdown")).to_have_text(["You said: First", "You said: Third"])
 
@@ -384,6 +436,8 @@ def test_text_stays_text(user, server):
     expect(reply).to_contain_text(markup)
     expect(reply.locator("strong, code")).to_have_text(["bold", "1 < 2"])
     expect(reply.locator("a[href]")).to_have_text([f"{server.url}a.png", "[image: chart]", "page"])
+    expect(reply).to_contain_text("[api](api/me)")
+    expect(reply.locator("a[data-place]")).to_have_text(["[image: chart]", "page"])
 
     user.send(f"search {markup}")
     user.sees("The tool said")
@@ -396,6 +450,11 @@ def test_text_stays_text(user, server):
         user.follow(tab)
         expect(page.get_by_role("region", name=tab)).to_contain_text("<script>")
         expect(page.locator("main img, main script")).to_have_count(0)
+
+    user.start("echo [https://bank.example](https://other.example/x)")
+    expect(reply.locator("a")).to_have_attribute("data-place", "other.example")
+    user.start('echo {"sum": "2*3*4"}')
+    expect(page.locator(".reply .code")).to_have_text('{ "sum": "2*3*4" }')
 
     user.start("echo " + "_a*" * 30_000)  # unchecked, marked takes minutes over this
     expect(reply).to_contain_text("_a*" * 100)

@@ -53,6 +53,7 @@ export const runnerPath = (name, rest) => `runners/${encodeURIComponent(name)}/$
 export function threadApi(thread) {
   const at = (rest) => `threads/-${rest && "/"}${rest}`;
   return {
+    thread,
     get: (rest, query, signal) => request("GET", at(rest), { query: { thread, ...query }, signal }),
     post: (rest, body) => request("POST", at(rest), { query: { thread }, body }),
     delete: () => request("DELETE", at(""), { query: { thread } }),
@@ -63,19 +64,16 @@ export function threadApi(thread) {
 /** Server-sent events as `{id, data}`. EventSource would do, if it could send a header. */
 async function* messages(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
+  let [rest, id] = [""];
   for (;;) {
     const { value, done } = await reader.read().catch(() => ({ done: true }));
     if (done) return;
-    const blocks = (rest + value).split("\n\n");
-    rest = blocks.pop();
-    for (const block of blocks) {
-      const field = (name) =>
-        block
-          .split("\n")
-          .find((line) => line.startsWith(name))
-          ?.slice(name.length);
-      if (field("data: ")) yield { id: field("id: "), data: JSON.parse(field("data: ")) };
+    const lines = value.split("\n");
+    lines[0] = rest + lines[0];
+    rest = lines.pop();
+    for (const line of lines) {
+      if (line.startsWith("id: ")) id = line.slice(4);
+      if (line.startsWith("data: ")) yield { id, data: JSON.parse(line.slice(6)) };
     }
   }
 }

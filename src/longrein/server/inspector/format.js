@@ -8,6 +8,8 @@ export const count = (n) => (n < 10_000 ? whole : compact).format(n);
 export const plural = (n, noun, nouns = `${noun}s`) => `${count(n)} ${n === 1 ? noun : nouns}`;
 export const dollars = (usd) => `$${usd.toFixed(usd && usd < 1 ? 4 : 2)}`;
 export const time = (at) => (at ? clock.format(at * 1000) : "");
+/** A fork has its source's title, and its pending calls too, which nobody should approve twice unawares. */
+export const titleOf = ({ id, title }) => `${id.startsWith("fork_") ? "Fork: " : ""}${title || id}`;
 export const words = (name) => name.replaceAll("_", " ");
 
 export function duration(seconds) {
@@ -25,15 +27,27 @@ export function ago(at) {
   return minutes < 1440 ? `${Math.floor(minutes / 60)} h` : day.format(at * 1000);
 }
 
-/** Indents JSON. Numbers keep their digits, which matters when a person approves a 64-bit id. */
-export function pretty(text) {
-  const exact = (_, value, read) => (typeof value === "number" ? JSON.rawJSON(read.source) : value);
+/** Parses JSON so that numbers keep their digits when it is written again, as a 64-bit id must. */
+export const exactly = (text) =>
+  JSON.parse(text, (_, value, read) => (typeof value === "number" ? JSON.rawJSON(read.source) : value));
+
+/** Marks that reorder text or cannot be seen, as JSON's escapes. Joiners stay: scripts and emoji need them. */
+export const visible = (text = "") =>
+  text.replace(/(?![\u200c\u200d])\p{Cf}/gu, (mark) =>
+    mark.replace(/[^]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`),
+  );
+
+/** An object or array, indented. It is null for other text, and in a browser that would round numbers. */
+export function indented(text) {
   try {
-    return /^\s*[[{]/.test(text) ? JSON.stringify(JSON.parse(text, exact), null, 2) : text;
+    return /^\s*[[{]/.test(text) ? JSON.stringify(exactly(text), null, 2) : null;
   } catch {
-    return text; // not JSON, or a browser that would round it
+    return null;
   }
 }
+
+/** Arguments and results, which a person must be able to read as the tool does. */
+export const pretty = (text) => visible(indented(text) ?? text);
 
 /** The start of some Markdown, for a one-line preview. */
 export const gist = (text = "") => text.slice(0, 200).replace(/\*\*|`|^#+ /gm, "");

@@ -14,7 +14,7 @@ export class LiveThread {
 
   #readings = new Map();
   #cursor = "";
-  #crashed = false;
+  #reported = "";
   #frame = 0;
 
   constructor(id) {
@@ -28,10 +28,11 @@ export class LiveThread {
     return this.#readings.get(thread);
   }
 
-  /** Read from the journal, so that it never disagrees with the transcript. Only a crash leaves no entry. */
+  /** Read from the journal, so that it never disagrees with the transcript. A crash or a queue leaves no entry. */
   get status() {
     if (this.root.end) return this.root.end.status;
-    return this.root.entries.at(-1)?.type === "fork" ? "idle" : this.#crashed ? "crashed" : "running";
+    if (this.root.entries.at(-1)?.type === "fork") return "idle";
+    return ["crashed", "queued"].includes(this.#reported) ? this.#reported : "running";
   }
 
   get pending() {
@@ -85,7 +86,7 @@ export class LiveThread {
     const [info] = await Promise.all([this.api.get("", {}, signal), this.info || this.#load(signal)]);
     if (this.info && this.info.created !== info.created) throw new ApiError("Another thread has its id now.", 404);
     Object.assign(this, { info, error: null });
-    this.#crashed = info.status === "crashed";
+    this.#reported = info.status;
     this.#announce();
   }
 
@@ -102,7 +103,7 @@ export class LiveThread {
 
   #hear({ id, data }) {
     const before = this.status;
-    if (data.type === "status") this.#crashed = data.status === "crashed";
+    if (data.type === "status") this.#reported = data.status;
     else if (data.type !== "end") this.reading(data.thread).apply(data);
     this.#cursor = id ?? this.#cursor;
     if (this.status !== before) changed();

@@ -10,6 +10,8 @@ const SEARCHES = 2_000_000;
 let left;
 const metered = (marks) => (rest) => (marks.includes(rest[0]) && (left -= rest.length) < 0 ? undefined : false);
 
+const WORKING = /^(https?:\/\/|mailto:)/i;
+
 const marked = new Marked({
   breaks: true,
   // A rule that returns false leaves the work to marked's own, and one that returns nothing does not match.
@@ -23,7 +25,10 @@ const marked = new Marked({
     reflink: metered("!["),
   },
   renderer: {
-    image: ({ href, text }) => `<a href="${escaped(href)}">[image: ${escaped(text || href)}]</a>`,
+    image: ({ href, text, raw }) =>
+      WORKING.test(href) ? `<a href="${escaped(href)}">[image: ${escaped(text || href)}]</a>` : escaped(raw),
+    // Any other link, such as a file's path, stays as it was written, so that no part of the reply is lost.
+    link: ({ href, raw }) => (WORKING.test(href) ? false : escaped(raw)),
     checkbox: ({ checked }) => (checked ? "☑ " : "☐ "),
   },
 });
@@ -33,7 +38,7 @@ const ALLOWED = {
     "a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre strong table tbody td th thead tr ul".split(" "),
   ALLOWED_ATTR: ["href", "start", "align"],
   ADD_URI_SAFE_ATTR: ["start", "align"],
-  ALLOWED_URI_REGEXP: /^(https?:\/\/|mailto:)/i,
+  ALLOWED_URI_REGEXP: WORKING,
   RETURN_DOM_FRAGMENT: true,
 };
 
@@ -48,6 +53,9 @@ export function markdown(text) {
   const fragment = purify.sanitize(source, ALLOWED);
   for (const link of fragment.querySelectorAll("a[href]")) {
     Object.assign(link, { target: "_blank", rel: "noopener noreferrer", title: link.href });
+    // The model chooses a link's words, and they may be another address.
+    const [place, said] = [link.host || link.pathname, link.textContent.replace(/^https?:\/\//i, "")];
+    if (said.split(/[/?#]/)[0] !== place) link.dataset.place = place;
   }
   return fragment;
 }

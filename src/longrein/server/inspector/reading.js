@@ -130,17 +130,19 @@ export class Reading {
   on_tools_found = (event) => this.#note(event, "", "search", "Found tools", event.names.join(", "));
 
   on_pending(event) {
-    const { id, point, call } = event.pending;
+    const { id, point, call, text } = event.pending;
     const row = ["approval", "before_tool"].includes(point) && this.#calls.get(call.id);
-    this.#held.set(id, row);
+    this.#held.set(id, { row, point });
     if (row) this.#change(row, event, { status: "paused" });
+    else if (point === "interrupt") this.#note(event, "warn", "thread", "Asked", text);
     else this.#note(event, "warn", "breakpoint", `Stopped at ${words(point)}`);
   }
 
   on_decided(event) {
-    const row = this.#held.get(event.id);
-    if (row) this.#change(row, event, { status: "queued", decisions: [...(row.decisions ?? []), event] });
-    else if (row === false && event.edit != null) this.#note(event, "", "edit", `Edited by ${event.by}`, event.edit);
+    const { row, point } = this.#held.get(event.id) ?? {}; // a child's is shown in the child
+    const done = point === "interrupt" ? "Answered" : "Edited";
+    if (row) this.#change(row, event, { status: "queued", decisions: [...(row.decisions ?? []), { ...event, point }] });
+    else if (point && event.edit != null) this.#note(event, "", "edit", `${done} by ${event.by}`, event.edit);
   }
 
   on_child_start(event) {

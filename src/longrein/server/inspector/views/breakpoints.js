@@ -75,7 +75,10 @@ function Editor({ path, breakpoints, tools, thread }) {
     </li>
   `;
   return html`
-    <p class="muted">A run pauses at each of these, in its sub-agents too. Then you can edit, step or continue.</p>
+    <p class="muted">
+      A run pauses at each of these, in its sub-agents too. Then you can edit, step or continue. One that you add here
+      holds only in this server process, until it stops.
+    </p>
     ${
       breakpoints.length > 0 &&
       html`

@@ -1,6 +1,6 @@
 // Every thread that waits for a person, with its decisions at hand.
 import { threadApi } from "../api.js";
-import { ago } from "../format.js";
+import { ago, titleOf } from "../format.js";
 import { html } from "../preact.js";
 import { threadLink } from "../route.js";
 import { useLoad } from "../signal.js";
@@ -57,7 +57,7 @@ function Waiting({ thread, server }) {
   return html`
     <article>
       <h2>
-        <a href=${threadLink(thread.id)}>${thread.title || thread.id}</a>
+        <a href=${threadLink(thread.id)}>${titleOf(thread)}</a>
         <span class="muted">${[thread.user, ago(thread.updated)].filter(Boolean).join(" · ")}</span>
       </h2>
       ${data?.pending?.map(

@@ -1,24 +1,40 @@
 // What a paused run waits on, and the user's decision.
-import { pretty, words } from "../format.js";
+import { exactly, pretty, visible, words } from "../format.js";
 import { html, useState } from "../preact.js";
 import { Icon } from "./icons.js";
 import { Button, useAction } from "./parts.js";
 
+/** By the second half of a double click, another call may be under the pointer. */
+const isRepeat = (event) => event.detail > 1;
 const focused = (element) => element?.focus();
+
+/** Edits and answers that were not sent. Every card leaves the page while the run acts on a decision on one of them. */
+const drafts = new Map();
 
 /** `shortcuts` is for the one card that the keyboard acts on. */
 export function Pending({ pending, api, server, runnable, shortcuts }) {
   const { id, point, call, text = "", path = [] } = pending;
-  const [approval, isCall] = [point === "approval", point === "approval" || point === "before_tool"];
-  const original = isCall ? pretty(call.arguments ?? "{}") : text;
-  const [edit, setEdit] = useState(null);
+  const [approval, question] = [point === "approval", point === "interrupt"];
+  const isCall = approval || point === "before_tool";
+  const original = isCall ? pretty(call.arguments ?? "{}") : question ? pretty(text) : text;
+  const place = `${api.thread} ${id}`;
+  const [edit, showEdit] = useState(drafts.get(place) ?? null);
+  const setEdit = (text) => (drafts.set(place, text), showEdit(text));
   const [reason, setReason] = useState(null);
   const [problem, setProblem] = useState("");
   const [act, busy] = useAction((error) => setProblem(error.message));
   const edited = edit !== null && edit !== original;
   const resume = (body) => {
     setProblem("");
-    act(() => api.post("resume", body));
+    act(() => api.post("resume", body).then(() => drafts.delete(place)));
+  };
+  const answer = (event) => {
+    event.preventDefault();
+    try {
+      resume({ answer: { [id]: event.target.json.checked ? exactly(edit ?? "") : (edit ?? "") } });
+    } catch (error) {
+      setProblem(`This is not JSON. ${error.message}`);
+    }
   };
   // Edited arguments go as text, so that the server reads exactly what was typed.
   const pass = (step) => resume({ step, ...(edited ? { edit: { [id]: edit } } : approval && { approve: [id] }) });
@@ -29,10 +45,25 @@ export function Pending({ pending, api, server, runnable, shortcuts }) {
   const why = runnable
     ? "You are not allowed to decide this."
     : "Deciding needs the runner's code. Open this store with longrein serve.";
-  const allowed = runnable && server.can(approval ? "approve" : "debug");
-  const heading = approval ? "Approval needed" : `Stopped at ${words(point)}`;
+  const allowed = runnable && server.can(approval || question ? "approve" : "debug");
+  const heading = approval ? "Approval needed" : question ? "Answer needed" : `Stopped at ${words(point)}`;
   const key = (key) => (shortcuts ? key : undefined);
 
+  const answering = html`
+    <form class="actions" onSubmit=${answer}>
+      <input
+        aria-label="Answer"
+        placeholder="Your answer"
+        value=${edit ?? ""}
+        onInput=${(event) => setEdit(event.target.value)}
+      />
+      <label title='Such as true, 3 or {"type": "accept"}'>
+        <input type="checkbox" name="json" />
+        JSON
+      </label>
+      <${Button} type="submit" kind="primary" disabled=${busy}>Answer<//>
+    </form>
+  `;
   const denial = html`
     <form class="actions" onSubmit=${deny}>
       <input
@@ -49,7 +80,7 @@ export function Pending({ pending, api, server, runnable, shortcuts }) {
   const choices = html`
     <div class="actions">
       ${
-        point !== "error" &&
+        !["error", "node"].includes(point) &&
         server.can("edit") &&
         html`
           <${Button} kind="quiet lead" icon="edit" onClick=${() => setEdit(edit === null ? original : null)}>
@@ -75,7 +106,7 @@ export function Pending({ pending, api, server, runnable, shortcuts }) {
         icon=${approval ? "check" : "play"}
         shortcut=${approval ? undefined : key("c")}
         disabled=${busy}
-        onClick=${() => pass(false)}
+        onClick=${(event) => (approval && isRepeat(event)) || pass(false)}
       >
         ${`${approval ? "Approve" : "Continue"}${edited ? " as edited" : ""}`}
       <//>
@@ -85,7 +116,7 @@ export function Pending({ pending, api, server, runnable, shortcuts }) {
   return html`
     <section class="pending" aria-label=${heading}>
       <header>
-        <${Icon} name=${approval ? "key" : "breakpoint"} />
+        <${Icon} name=${approval ? "key" : question ? "thread" : "breakpoint"} />
         <b>${heading}</b>
         ${
           call &&
@@ -96,10 +127,10 @@ export function Pending({ pending, api, server, runnable, shortcuts }) {
         <span class="muted">${path.join(" › ")}</span>
       </header>
       ${
-        edit === null
+        edit === null || question
           ? original &&
             html`
-              <div class="code" tabindex="0">${original}</div>
+              <div class="code" tabindex="0">${visible(original)}</div>
             `
           : html`
               <textarea
@@ -123,9 +154,11 @@ export function Pending({ pending, api, server, runnable, shortcuts }) {
           ? html`
               <p class="muted">${why}</p>
             `
-          : reason === null
-            ? choices
-            : denial
+          : question
+            ? answering
+            : reason === null
+              ? choices
+              : denial
       }
     </section>
   `;

@@ -1,6 +1,6 @@
 // Navigation, and the list of threads with its search and filter.
 import { get, refused, token } from "../api.js";
-import { ago } from "../format.js";
+import { ago, titleOf } from "../format.js";
 import { SHORTCUTS } from "../keys.js";
 import { html, useEffect, useState } from "../preact.js";
 import { threadLink } from "../route.js";
@@ -9,7 +9,7 @@ import { switchTheme } from "../theme.js";
 import { Icon } from "./icons.js";
 import { Button, Dialog, Status } from "./parts.js";
 
-const STATUSES = ["running", "paused", "completed", "failed", "cancelled", "crashed", "idle"];
+const STATUSES = ["running", "queued", "paused", "completed", "failed", "cancelled", "crashed", "idle"];
 const PAGE = 50;
 
 export function Sidebar({ server, here, waiting }) {
@@ -108,7 +108,7 @@ function Threads({ open }) {
   const item = ({ id, title, status, runner, user, updated }) => html`
     <li key=${id}>
       <a href=${threadLink(id)} aria-current=${`${open}/`.startsWith(`${id}/`) ? "page" : undefined}>
-        <span class="title">${title || id}</span>
+        <span class="title">${titleOf({ id, title })}</span>
         <span class="facts">
           <${Status} status=${status} />
           <span class="who">${runner}${user && ` · ${user}`}</span>

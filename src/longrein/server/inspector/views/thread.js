@@ -1,5 +1,5 @@
 // One thread: its heading, its tabs, and the dock from which the user acts on it.
-import { plural } from "../format.js";
+import { plural, titleOf } from "../format.js";
 import { LiveThread } from "../live.js";
 import { html, useEffect, useLayoutEffect, useMemo, useState } from "../preact.js";
 import { go, threadLink } from "../route.js";
@@ -29,7 +29,7 @@ export function Thread({ server, id, tab, at }) {
   useSignal(live.version);
   const [act] = useAction();
   const { info, error } = live;
-  useEffect(() => void (info && (document.title = `${info.title || id} · Longrein`)), [info]);
+  useEffect(() => void (info && (document.title = `${titleOf(info)} · Longrein`)), [info]);
 
   if (error?.status === 404) {
     return html`
@@ -86,7 +86,7 @@ function Heading({ server, live, fork }) {
   return html`
     <header class="top">
       <div class="heading">
-        <h1>${info.parent ? info.runner : info.title || id}</h1>
+        <h1>${info.parent ? info.runner : titleOf(info)}</h1>
         <p>
           <${Status} status=${live.status} />
           ${
@@ -154,7 +154,7 @@ function Dock({ server, live }) {
   const { id, info, status, api, pending } = live;
   const [act, busy] = useAction();
   const runs = info.runnable && !info.parent && server.can("run");
-  const unfinished = ["running", "paused", "crashed"].includes(status);
+  const unfinished = ["running", "queued", "paused", "crashed"].includes(status);
   const steer = async (message) => {
     const { running } = await api.post("steer", { message });
     tell(running ? "The model will see this at its next step." : "Kept for when the run goes on.");

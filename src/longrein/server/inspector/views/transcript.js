@@ -1,5 +1,5 @@
 // The conversation as it happens, with sub-agents nested in it.
-import { duration, gist, textOf, time } from "../format.js";
+import { duration, gist, indented, textOf, time, visible } from "../format.js";
 import { Component, html } from "../preact.js";
 import { threadLink } from "../route.js";
 import { Icon } from "./icons.js";
@@ -148,7 +148,7 @@ function Reply({ row, going }) {
       ${
         text
           ? html`
-              <${Markdown} text=${text} />
+              <${finish && indented(text) ? Code : Markdown} text=${text} />
             `
           : streaming &&
             !reasoning &&
@@ -184,8 +184,8 @@ function Reply({ row, going }) {
 }
 
 function Details({ row }) {
-  const verdict = ({ approved, by, edit, reason }) =>
-    `${!approved ? "Denied" : edit == null ? "Passed" : "Edited"} by ${by}${reason ? `: ${reason}` : ""}`;
+  const verdict = ({ approved, by, edit, reason, point }) =>
+    `${!approved ? "Denied" : edit != null ? "Edited" : point === "approval" ? "Approved" : "Passed"} by ${by}${reason ? `: ${reason}` : ""}`;
   return html`
     <h3>Arguments</h3>
     <${Code} text=${row.call.arguments ?? "{}"} />
@@ -208,7 +208,7 @@ function Call({ row }) {
   const summary = html`
     <${Icon} name="tool" />
     <code>${row.call.name}</code>
-    <span class="gist">${row.call.arguments?.slice(0, 200)}</span>
+    <span class="gist">${visible(row.call.arguments?.slice(0, 200))}</span>
     ${took(row.span)}
     <${Status} status=${row.status} />
   `;
