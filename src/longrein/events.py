@@ -23,6 +23,8 @@ class _Event(msgspec.Struct, kw_only=True, omit_defaults=True, repr_omit_default
 
 
 class RunStarted(_Event, tag="run_start"):
+    """A run begins, and adds its prompt to the thread."""
+
     type: ClassVar[Literal["run_start"]] = "run_start"
     run: str
     #: What the run adds to the thread. The prompt is last.
@@ -34,6 +36,8 @@ class RunStarted(_Event, tag="run_start"):
 
 
 class RunResumed(_Event, tag="run_resume"):
+    """A run goes on after a crash, a failure, a cancel or a pause."""
+
     type: ClassVar[Literal["run_resume"]] = "run_resume"
     run: str
     #: A worker took the run from the queue, so nothing had gone wrong.
@@ -41,16 +45,22 @@ class RunResumed(_Event, tag="run_resume"):
 
 
 class StepStarted(_Event, tag="step_start"):
+    """The model is about to be asked. Steps count from 1 in each run."""
+
     type: ClassVar[Literal["step_start"]] = "step_start"
     step: int
 
 
 class TextDelta(_Event, tag="text"):
+    """A piece of the reply's text."""
+
     type: ClassVar[Literal["text"]] = "text"
     text: str
 
 
 class ReasoningDelta(_Event, tag="reasoning"):
+    """A piece of the model's reasoning."""
+
     type: ClassVar[Literal["reasoning"]] = "reasoning"
     text: str
 
@@ -75,6 +85,7 @@ class Decision(_Event, tag="decision"):
 
     @property
     def answer(self) -> str | None:
+        """Its text, if it is whole and has no calls."""
         return None if self.message.calls or self.message.finish != "stop" else self.message.text
 
 
@@ -86,11 +97,15 @@ class IntermediateAnswer(_Event, tag="intermediate_answer"):
 
 
 class ToolStarted(_Event, tag="tool_start"):
+    """The start of a call is durable, and its tool runs."""
+
     type: ClassVar[Literal["tool_start"]] = "tool_start"
     call: ToolCall
 
 
 class ToolResult(_Event, tag="tool_result"):
+    """A call's result is durable."""
+
     type: ClassVar[Literal["tool_result"]] = "tool_result"
     message: ToolMessage
 
@@ -138,6 +153,8 @@ class Held(_Event, tag="pending"):
 
 
 class Decided(_Event, tag="decided"):
+    """Someone approved, edited or denied what was pending."""
+
     type: ClassVar[Literal["decided"]] = "decided"
     #: That of the Pending.
     id: str
@@ -149,6 +166,8 @@ class Decided(_Event, tag="decided"):
 
 
 class Cancelled(_Event, tag="cancelled"):
+    """The run was asked to stop. Its end follows."""
+
     type: ClassVar[Literal["cancelled"]] = "cancelled"
     reason: str = ""
     #: It stopped only because the run that it works for did.
@@ -170,6 +189,8 @@ class ChildStarted(_Event, tag="child_start"):
 
 
 class ChildEnded(_Event, tag="child_end"):
+    """The run on a child thread ended or paused."""
+
     type: ClassVar[Literal["child_end"]] = "child_end"
     child: str
     status: Ending
@@ -180,6 +201,8 @@ class ChildEnded(_Event, tag="child_end"):
 
 
 class Planned(_Event, tag="plan"):
+    """A team has its plan."""
+
     type: ClassVar[Literal["plan"]] = "plan"
     plan: Plan
     #: The members whose places ready-made runners take.
@@ -187,18 +210,24 @@ class Planned(_Event, tag="plan"):
 
 
 class MemberChanged(_Event, tag="member"):
+    """A member's state changed."""
+
     type: ClassVar[Literal["member"]] = "member"
     member: str
     state: MemberState
 
 
 class NodeStarted(_Event, tag="node_start"):
+    """A graph's node begins."""
+
     type: ClassVar[Literal["node_start"]] = "node_start"
     #: The node's name, after those of the nodes that it runs inside: "research/tools".
     node: str
 
 
 class NodeEnded(_Event, tag="node_end"):
+    """A graph's node returned."""
+
     type: ClassVar[Literal["node_end"]] = "node_end"
     node: str
 
@@ -234,6 +263,8 @@ class RunReleased(_Event, tag="run_release"):
 
 
 class RunEnded(_Event, tag="run_end"):
+    """The last entry of a run, until it is resumed."""
+
     type: ClassVar[Literal["run_end"]] = "run_end"
     status: Ending
     #: The answer, where it is not the model's last reply.
@@ -245,6 +276,7 @@ class RunEnded(_Event, tag="run_end"):
     pending: tuple[Pending, ...] = ()
 
 
+#: Any event. `type` tells them apart.
 Event = (
     RunStarted
     | RunResumed

@@ -34,10 +34,12 @@ class Image(Value, frozen=True):
 
     @classmethod
     def from_bytes(cls, data: bytes, media_type: str) -> Self:
+        """`media_type` is such as "image/png"."""
         return cls(f"data:{media_type};base64,{b2a_base64(data, newline=False).decode()}")
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
+        """Reads the file now. Its name's ending tells its type."""
         file = Path(path)
         media_type = "image/webp" if file.suffix.lower() == ".webp" else mimetypes.guess_type(file.name)[0]
         if not media_type or not media_type.startswith("image/"):
@@ -62,6 +64,7 @@ class Usage(Value, frozen=True):
 
     @property
     def total_tokens(self) -> int:
+        """Input and output together."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
@@ -122,6 +125,7 @@ class ToolCall(Value, frozen=True):
         return _json.decode(self.arguments.strip() or "{}", _OBJECT)
 
     def with_args(self, args: Mapping[str, Any]) -> Self:
+        """A copy with these arguments."""
         return self.replace(arguments=_json.encode(dict(args)).decode())
 
 
@@ -158,6 +162,7 @@ class Pending(Value, frozen=True):
 
     @property
     def name(self) -> str:
+        """The name of the call's tool."""
         return self.call.name if self.call else ""
 
     @property
@@ -166,6 +171,7 @@ class Pending(Value, frozen=True):
 
     @property
     def args(self) -> dict[str, Any]:
+        """The call's arguments."""
         return self.call.args if self.call else {}
 
 
@@ -193,12 +199,16 @@ class _WithContent(_Message, frozen=True):
 
 
 class SystemMessage(_WithContent, frozen=True, tag="system"):
+    """Instructions that are part of a history."""
+
     role: ClassVar[Literal["system"]] = "system"
     #: What another framework holds in this message besides, such as its id.
     native: Any = None
 
 
 class UserMessage(_WithContent, frozen=True, tag="user"):
+    """A prompt, a steering message or a notice."""
+
     role: ClassVar[Literal["user"]] = "user"
     #: Written by Longrein, not by the user: word of a cancel, a request for repair, a summary.
     notice: bool = False
@@ -210,6 +220,8 @@ Finish = Literal["stop", "length", "refusal", "content_filter", "interrupted"]
 
 
 class AssistantMessage(_Message, frozen=True, tag="assistant"):
+    """A model's reply: text, calls or both."""
+
     role: ClassVar[Literal["assistant"]] = "assistant"
     text: str = msgspec.field(default="", name="content")
     reasoning: str = ""
@@ -230,6 +242,7 @@ class AssistantMessage(_Message, frozen=True, tag="assistant"):
         return self.text
 
     def with_text(self, text: str) -> Self:
+        """A copy with other text, and without the provider's own blocks."""
         return self if text == self.text else self.replace(text=text, native=None)
 
 
@@ -247,6 +260,7 @@ class ToolMessage(_WithContent, frozen=True, tag="tool"):
     native: Any = None
 
 
+#: Any message. `role` tells them apart.
 Message = SystemMessage | UserMessage | AssistantMessage | ToolMessage
 Prompt = str | Image | Sequence[str | Image] | UserMessage
 History = Iterable[Message | Mapping[str, Any]]
@@ -271,10 +285,12 @@ def to_prompt(prompt: Prompt) -> UserMessage:
 
 
 def to_json(messages: Iterable[Message]) -> str:
+    """A history as JSON text, which `from_json` reads."""
     return _json.encode(list(messages)).decode()
 
 
 def from_json(text: str | bytes) -> list[Message]:
+    """Reads what `to_json` wrote, or an array of messages in the Chat Completions form."""
     try:
         items = _json.decode(text.removeprefix("\ufeff") if isinstance(text, str) else text)
     except (ValueError, RecursionError) as error:

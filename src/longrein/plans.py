@@ -21,6 +21,8 @@ _LARGEST_FILE = 1 << 20
 
 
 class Member(Value, frozen=True, forbid_unknown_fields=True):
+    """One agent's part in a plan."""
+
     id: str
     name: str = ""
     role: str = ""
@@ -38,6 +40,8 @@ class Member(Value, frozen=True, forbid_unknown_fields=True):
 
 
 class Plan(Value, frozen=True, forbid_unknown_fields=True):
+    """Members, and the order that their dependencies give them."""
+
     members: Sequence[Member]
     summary: str = ""
     complexity: Literal["low", "medium", "high"] | None = None
@@ -101,6 +105,7 @@ class Plan(Value, frozen=True, forbid_unknown_fields=True):
             raise PlanError(" ".join(faults[:10]))
 
     def mermaid(self) -> str:
+        """The plan as a Mermaid flowchart."""
         nodes = {member.id: f"m{number}" for number, member in enumerate(self.members)}  # an id may be a keyword there
         lines = ["flowchart TD"]
         for member in self.members:

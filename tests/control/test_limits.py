@@ -87,6 +87,39 @@ async def test_requests_per_minute():
     assert len(agent.model.requests) == 2
 
 
+async def test_a_retry_waits_for_requests_per_minute_too():
+    async with Server(failure(503, "down"), chat_reply("Up.")) as server:
+        agent = Agent(OpenAIChat("m", base_url=server.url, api_key="k"), limits=Limits(requests_per_minute=1))
+        async with agent.start("go"):
+            await eventually(lambda: agent.concurrency()["requests"] == {"active": 0, "waiting": 1})
+        assert len(server.requests) == 1
+
+
+async def test_a_token_budget_binds_on_a_model_that_reports_no_usage():
+    model = Scripted(lambda _: AssistantMessage(calls=(call("tick"),)), repeat=True)
+    agent = Agent(model, tools=[tool(lambda: "tock", name="tick")], limits=Limits(tokens=2500))
+    with pytest.raises(LimitExceeded, match="tokens=2,500"):
+        await agent.run("word " * 800)  # about 1,000 tokens a request
+    assert len(model.requests) == 3
+
+
+async def test_models_that_differ_in_a_setting_share_no_cached_reply():
+    async with Server(chat_reply("Cold."), chat_reply("Hot.")) as server:
+        cache = Cache()
+        models = [OpenAIChat("m", base_url=server.url, api_key="k", temperature=degrees) for degrees in (0, 1, 0)]
+        assert [(await Agent(model, cache=cache).run("go")).output for model in models] == ["Cold.", "Hot.", "Cold."]
+
+
+async def test_two_servers_share_no_cached_reply_but_a_recording_replays_anywhere(tmp_path):
+    async def ask(server, cache):
+        return (await Agent(OpenAIChat("m", base_url=server.url, api_key="k"), cache=cache).run("go")).output
+
+    async with Server(chat_reply("One.")) as one, Server(chat_reply("Two.")) as two:
+        cache = Cache(tmp_path / "replies.jsonl")
+        assert [await ask(one, cache), await ask(two, cache)] == ["One.", "Two."]
+        assert await ask(one, Cache(tmp_path / "replies.jsonl", replay=True)) == "Two."
+
+
 async def test_a_fallback_takes_over_while_a_provider_is_down():
     broken = stream(chunk("Half"), {"error": {"message": "overloaded", "code": 503}})
     async with Server(failure(503, "down"), broken) as down, Server(chat_reply("Backup.")) as up:

@@ -359,3 +359,9 @@ async def test_a_cancelled_member_is_a_failure_that_a_resume_continues():
     with pytest.raises(TeamError, match="cancelled"):
         await run
     assert ((await team.resume("t")).output, latch.calls) == ("a()", 1)
+
+
+async def test_the_planning_model_gets_the_teams_instructions():
+    model = Scripted({"members": [{"id": "writer"}]})
+    await Team(model, instructions="End with one writer.").plan("go")
+    assert "End with one writer." in model.requests[0].instructions

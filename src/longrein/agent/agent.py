@@ -26,6 +26,13 @@ Instructions = str | Callable[[Any], str | Awaitable[str]]
 
 
 class Agent(Runner[Output]):
+    """Asks its model, runs the tools that the model calls, and repeats until the model answers.
+
+    `model` is a name such as "openai:gpt-5", a Model, a LangChain chat model or a function of the messages. An invalid
+    answer goes back to the model `max_repairs` times. Past `history_tokens`, old messages are summarised. Past
+    `search_above` tools, the model searches for those of toolsets.
+    """
+
     def __init__(
         self,
         model: str | models.Model | _langchain.Runnable | Callable[..., Any],
@@ -58,6 +65,7 @@ class Agent(Runner[Output]):
 
     @property
     def tools(self) -> Toolbox:
+        """Its tools, which can be changed at any time."""
         return self._tools
 
     def _advance(self, run: Execution) -> Awaitable[str]:

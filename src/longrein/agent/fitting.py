@@ -5,9 +5,10 @@ A cut takes the history down to half, so it moves rarely and the provider's prom
 
 from collections.abc import Awaitable, Callable, Sequence
 
+from longrein import _json
 from longrein.errors import ContextLengthError
 from longrein.events import Compacted
-from longrein.messages import AssistantMessage, Message, SystemMessage, UserMessage
+from longrein.messages import AssistantMessage, Message, SystemMessage, Usage, UserMessage
 from longrein.models.base import Request
 from longrein.threads.transcript import Transcript
 
@@ -30,6 +31,12 @@ def tokens(message: Message) -> int:
     else:
         text, images = message.text, len(message.images)
     return 4 + len(text.encode(errors="replace")) // _CHARS_PER_TOKEN + images * _IMAGE_TOKENS
+
+
+def estimate(request: Request, reply: AssistantMessage) -> Usage:
+    """For a model that reports no usage."""
+    preamble = len(_json.encode((request.instructions, request.tools))) // _CHARS_PER_TOKEN
+    return Usage(preamble + sum(map(tokens, request.messages)), tokens(reply))
 
 
 def window_tokens(transcript: Transcript) -> int:

@@ -10,6 +10,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from longrein import _workers
+from longrein.agent import fitting
 from longrein.control.cache import Cache, Entry
 from longrein.control.prices import price
 from longrein.errors import InterceptorError, ModelError, ReplyError, UsageError
@@ -24,6 +25,7 @@ from longrein.tools.briefing import split_date
 if TYPE_CHECKING:
     from longrein.agent.agent import Agent
 
+_NO_USAGE = Usage()
 _SCREENING_SECONDS = 5  # for the interceptors to pass the text that a cancel left
 
 
@@ -59,8 +61,9 @@ class Replies(Listener):
 
         instructions, day = split_date(request.instructions)
         asked = instructions, [_gist(message) for message in request.messages], request.tools, request.output
-        key = digest(self._run.user, self._info, [hook.name for hook in self._after], request.final, asked)
-        found = await cache.get_or_make(key, make, day)
+        model, hooks = self._info.replace(route=""), [hook.name for hook in self._after]
+        key = digest(self._run.user, model, hooks, request.final, asked)
+        found = await cache.get_or_make(key, make, day + self._info.route)
         self._run.count("cache", "model_hits" if isinstance(found, Entry) else "model_misses")
         if not isinstance(found, Entry):
             return found
@@ -84,6 +87,8 @@ class Replies(Listener):
                 except ReplyError as error:
                     error.text = "" if self._after else error.text  # no interceptor has seen it
                     raise
+                if reply.usage == _NO_USAGE and (priced or any(runner.limits.tokens for runner in run.lineage)):
+                    reply = reply.replace(usage=fitting.estimate(request, reply))  # or the budget would never bind
                 self._measure.outcome = reply.replace(text="", reasoning="", calls=()) if self._after else reply
         finally:
             gates.requests.leave()
@@ -147,9 +152,11 @@ class Replies(Listener):
     def retry(self, error: ModelError, attempt: int, delay: float) -> None:
         self._held = self._held and io.StringIO()
         self._run.count("retries", error.category)
-        if self._agent._gates.rate:
-            self._agent._gates.rate.count()
         self._run.journal.note(Retry(error.message, attempt, delay, error.category))
+
+    async def ready(self) -> None:
+        if rate := self._agent._gates.rate:
+            await rate.enter()
 
     def served_by(self, info: ModelInfo) -> None:
         self._info, self._measure.name = info, info.name

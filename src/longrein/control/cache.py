@@ -24,8 +24,8 @@ class Entry(msgspec.Struct, omit_defaults=True):
     #: The places, in their chain, of the interceptors whose changes the value already has.
     changed_by: tuple[int, ...] = ()
     at: float = 0.0
-    #: The date that the model was told. Its reply holds only for that day, except in a replay.
-    day: str = ""
+    #: The date that the model was told, and where it was served. Its reply holds only there and then, or in a replay.
+    occasion: str = ""
 
 
 T = TypeVar("T")
@@ -65,7 +65,7 @@ class Cache:
             self._entries, self._lines = OrderedDict(), None
 
     async def get_or_make(
-        self, key: str, make: Callable[[], Awaitable[tuple[T, Entry | None]]], day: str = ""
+        self, key: str, make: Callable[[], Awaitable[tuple[T, Entry | None]]], occasion: str = ""
     ) -> T | Entry:
         """The entry, or else the first thing that `make` returns. The second is kept, unless it is None.
 
@@ -76,7 +76,7 @@ class Cache:
         while True:
             with self._lock:
                 entry = self._entries.get(key)
-                if entry and time.time() - entry.at < self.ttl and (self.replay or entry.day == day):
+                if entry and time.time() - entry.at < self.ttl and (self.replay or entry.occasion == occasion):
                     self._entries.move_to_end(key)
                     return entry
                 if self.replay:
@@ -89,7 +89,7 @@ class Cache:
         try:
             made, entry = await make()
             if entry:
-                entry.at, entry.day = round(time.time(), 3), day
+                entry.at, entry.occasion = round(time.time(), 3), occasion
                 self._keep(entry)
         finally:
             with self._lock:

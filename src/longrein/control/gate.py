@@ -74,9 +74,6 @@ class Rate:
         try:
             while len(self._times) == self._times.maxlen and (wait := self._times[0] + 60 - time.monotonic()) > 0:
                 await asyncio.sleep(wait)
-            self.count()
+            self._times.append(time.monotonic())
         finally:
             self._line.leave()
-
-    def count(self) -> None:
-        self._times.append(time.monotonic())

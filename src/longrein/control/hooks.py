@@ -125,6 +125,7 @@ class Hooks(Generic[H]):
             self.add(hook)
 
     def add(self, hook: H) -> H:
+        """Adds it last, and returns it."""
         if not isinstance(hook, self._kind):
             raise UsageError(f"Expected {self._kind.__name__}(point, function), not {hook!r:.80}.")
         with self._lock:
@@ -140,6 +141,7 @@ class Hooks(Generic[H]):
             self._set(kept)
 
     def get(self, name: str) -> H | None:
+        """The first one of this name."""
         return next((hook for hook in self._all if hook.name == name), None)
 
     def _set(self, hooks: tuple[H, ...]) -> None:

@@ -54,10 +54,12 @@ class Metrics:
         self._memory: deque[dict[str, Any]] = deque(maxlen=100)
 
     def count(self, name: str, by: float = 1) -> None:
+        """Adds to a counter of your own."""
         self.add("counters", name, by)
 
     @contextlib.contextmanager
     def timer(self, name: str) -> Iterator[None]:
+        """Times a `with` block under this name."""
         began, failed = time.perf_counter(), True
         try:
             yield

@@ -63,11 +63,13 @@ class ThreadOperations:
         return stopped
 
     async def status(self, thread: str, *, user: str | None = None) -> ThreadState:
+        """Where the thread stands: its info, and its newest run's usage, pending decisions and plan."""
         with self._reading(thread, user) as reading:
             await reading.refresh(user)
             return ThreadState.of(reading)
 
     async def history(self, thread: str, *, user: str | None = None) -> list[Message]:
+        """All of its messages. A call that has no result reads as not started, or as of unknown outcome."""
         with self._reading(thread, user) as reading:
             await reading.refresh(user)
             return reading.transcript.history(live=reading.existing.status in ("running", "queued"))

@@ -36,6 +36,8 @@ def _error_of(turn: Turn) -> LongreinError:
 
 @dataclass(repr=False, eq=False)
 class Result(Generic[Output]):
+    """What a run came to. A run that fails raises instead."""
+
     status: Literal["completed", "cancelled", "paused"]
     thread: str
     #: The answer or, after a cancel, what the model had written of its last reply.

@@ -46,10 +46,11 @@ _MOST_NUMBERED = 3
 _ANSWER = "Using the notes, write the finished answer to the request, in the form that it asks for."
 
 
-def instructions(most: int, tools: Mapping[str, str], agents: Mapping[str, str]) -> str:
+def instructions(most: int, tools: Mapping[str, str], agents: Mapping[str, str], shared: str) -> str:
     parts = [_INSTRUCTIONS.format(most=most)]
     parts.append(_listed("Give each member only the tools that it needs, from these:", tools) or "There are no tools.")
     parts.append(_listed("To use a ready-made agent, give a member its id. It brings its own tools:", agents))
+    parts.append(shared and f"The team's instructions, which every member gets too:\n{shared}")
     return "\n\n".join(filter(None, parts))
 
 

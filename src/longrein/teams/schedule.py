@@ -14,6 +14,7 @@ from longrein.runs import course
 from longrein.runs.delegation import delegate
 from longrein.runs.execution import Execution
 from longrein.runs.pausing import Suspended
+from longrein.runs.result import ending
 from longrein.runs.tasks import side_by_side
 from longrein.teams import briefs
 from longrein.tools.offer import Offer
@@ -103,10 +104,9 @@ class Schedule:
         except Suspended:
             state = state.replace(status="paused" if child in run.waiting_below else "cancelled")
         except Exception as error:
-            ours = isinstance(error, LongreinError)
-            log.warning("Member %s failed: %s", member.id, error, exc_info=not ours)
-            said = error.message if isinstance(error, LongreinError) else f"{type(error).__name__}: {error}"
-            state = state.replace(status="failed", error=said)
+            if not isinstance(error, LongreinError):  # the team's error tells the rest, but has only one traceback
+                log.warning("Member %s failed", member.id, exc_info=True)
+            state = state.replace(status="failed", error=ending(error).error)
             self._errors.append(error)
         finally:
             self._set(member.id, state)

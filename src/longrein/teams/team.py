@@ -31,6 +31,12 @@ _MOST_TOOLS_TOLD = 40
 
 
 class Team(Runner[str]):
+    """Turns a request into a plan, and runs each member of it as soon as that member's dependencies finish.
+
+    Without `planner`, the model writes the plan. `agents` puts ready-made runners in members' places, and the team
+    builds the others from `model`, `tools` and `instructions`.
+    """
+
     def __init__(
         self,
         model: ModelLike | None = None,
@@ -82,6 +88,7 @@ class Team(Runner[str]):
 
     @property
     def tools(self) -> Toolbox:
+        """The tools that members may name."""
         return self._tools
 
     async def plan(self, prompt: Prompt, *, context: Any = None, user: str | None = None) -> Plan:
@@ -131,7 +138,9 @@ class Team(Runner[str]):
         output = planning.output_type(
             lambda plan: self._check(plan, offer.by_name), self.max_members, tools, agents, numbered
         )
-        return self._build(self.model, "planner", planning.instructions(self.max_members, tools, agents), (), output)
+        shared = self.instructions if isinstance(self.instructions, str) else ""
+        instructions = planning.instructions(self.max_members, tools, agents, shared)
+        return self._build(self.model, "planner", instructions, (), output)
 
     def _check(self, plan: Plan, tools: Iterable[str] | None) -> None:
         plan.check(None if tools is None or self._tools_for else list(tools), self.max_members)

@@ -11,6 +11,7 @@ from longrein.threads.store import ALL, LEASE_SECONDS, Page, Store, ThreadInfo
 
 Check = Callable[[Store], Coroutine[Any, Any, None]]
 
+#: Async functions of an empty store. Each raises AssertionError if the store breaks the protocol.
 STORE_CHECKS: list[Check] = []
 
 

@@ -14,6 +14,7 @@ _open: weakref.WeakValueDictionary[str, Store] = weakref.WeakValueDictionary()
 
 
 def open_store(store: StoreLike) -> Store:
+    """The Store for a SQLite path, a `postgresql://` URL or None. A Store is returned as it is."""
     if store is None or store == ":memory:":
         return MemoryStore()
     if not isinstance(store, str | os.PathLike):

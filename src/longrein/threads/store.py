@@ -56,6 +56,8 @@ class ThreadInfo(Value, frozen=True):
 
 
 class Page(Value, frozen=True):
+    """Part of a journal, with the info and inbox of its thread as of the same moment."""
+
     info: ThreadInfo
     entries: Sequence[bytes]
     #: The posts not yet taken, oldest first.

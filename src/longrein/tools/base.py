@@ -80,7 +80,8 @@ class Tool(ABC):
             raise ToolError(f"The arguments are not a complete JSON object: {error}") from None
 
     @abstractmethod
-    async def invoke(self, args: dict[str, Any], ctx: RunContext) -> Any: ...
+    async def invoke(self, args: dict[str, Any], ctx: RunContext) -> Any:
+        """Does the work. It returns text, an Image, or anything that can be written as JSON."""
 
     async def check_pending(self, pending: Pending, edit: str | None) -> None:
         """For a tool that delegates: raises UsageError if the run below could not go on from this."""
@@ -107,4 +108,4 @@ class Toolset(Protocol):
         return ""
 
     async def aclose(self) -> None:
-        return None
+        """Frees its connections and processes. It can still be used afterwards."""

@@ -43,22 +43,27 @@ class RunContext(Generic[C]):
 
     @property
     def thread(self) -> str:
+        """The id of the run's thread."""
         return self._run.thread
 
     @property
     def user(self) -> str | None:
+        """What the caller passed as `user=`."""
         return self._run.user
 
     @property
     def path(self) -> tuple[str, ...]:
+        """The names of the runners from the outermost down to this one."""
         return self._run.path
 
     @property
     def history(self) -> list[Message]:
+        """The thread's messages so far."""
         return self._run.history()
 
     @property
     def metrics(self) -> Metrics:
+        """For your own timers and counters."""
         return self._run.metrics
 
     @property

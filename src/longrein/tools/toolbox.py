@@ -12,6 +12,7 @@ from longrein.tools.function import tool as to_tool
 from longrein.tools.offer import Offer
 
 OneTool = Tool | _langchain.Runnable | Callable[..., Any]
+#: What `tools=` lists: a function, a Tool, a LangChain tool or a Toolset.
 ToolLike = OneTool | Toolset
 
 SEARCH_ABOVE = 40
@@ -59,6 +60,7 @@ class Toolbox:
             self._install(kept + own, [*self.toolsets, *toolsets])
 
     def remove(self, tool: str | Tool | Toolset) -> None:
+        """Takes a tool, its name or a toolset."""
         with self._lock:
             own = [kept for kept in self._state[0].own if kept.name != (tool.name if isinstance(tool, Tool) else tool)]
             toolsets = [kept for kept in self.toolsets if kept is not tool]
@@ -68,6 +70,7 @@ class Toolbox:
             self._install(own, toolsets)
 
     def get(self, name: str) -> Tool | None:
+        """The tool of this name, if it is known yet."""
         return self._state[0].by_name.get(name)
 
     async def offer(self) -> Offer:
