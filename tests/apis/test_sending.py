@@ -4,6 +4,7 @@ import asyncio
 import json
 import socket
 import sys
+import uuid
 from ipaddress import ip_address
 from urllib.parse import quote
 
@@ -61,6 +62,28 @@ async def test_a_timeout(ask, method, outcome):
 async def test_an_answer_that_leaves_a_write_in_doubt(ask, status):
     result, seen = await ask(lambda _: moved("/login", status), "post")
     assert (result.outcome, len(seen)) == ("unknown", 1)
+
+
+def keyed(folder, url, **options):
+    header = {"name": "Idempotency-Key", "in": "header", "required": True}
+    return Api(saved(folder, described(url, method="post", parameters=[header])), **options)
+
+
+@pytest.mark.parametrize(("status", "outcome"), [(201, "ok"), (409, "unknown")])
+async def test_a_write_with_an_idempotency_key_is_sent_again_with_that_key(status, outcome, tmp_path):
+    async with serving() as server:
+        server.reply = lambda request: web.Response(status=status) if server.seen[1:] else drop(request)
+        api = keyed(tmp_path, server.url, writes="allow")
+        assert (await result_of(api)).outcome == outcome
+        await result_of(api)
+    first, again, other = (uuid.UUID(seen.headers["Idempotency-Key"]) for seen in server.seen)
+    assert first == again != other
+
+
+def test_an_idempotency_key_is_no_argument_and_does_not_make_a_write_a_read(tmp_path):
+    [tool] = keyed(tmp_path, "https://a.example").known_tools()
+    assert (tool.parameters["properties"], tool.idempotent, tool.approval) == ({}, True, True)
+    assert not keyed(tmp_path, "https://a.example", writes="deny").known_tools()
 
 
 async def test_an_http_error_is_a_result(ask):

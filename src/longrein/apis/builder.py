@@ -33,12 +33,12 @@ _NOTHING: Any = object()
 
 
 def build_request(
-    operation: Operation, args: Mapping[str, Any], base_url: str, credentials: Mapping[tuple[str, str], str]
+    operation: Operation, args: Mapping[str, Any], base_url: str, added: Mapping[tuple[str, str], str]
 ) -> Request:
-    """`credentials` are by place and name. Raises ToolError for an argument that cannot be sent."""
+    """`added` is what no model gives, by place and name. Raises ToolError for an argument that cannot be sent."""
     try:
         draft = _Draft(operation, args, base_url)
-        for (place, name), value in credentials.items():
+        for (place, name), value in added.items():
             draft.overrule(place, name, value)
         return draft.finish()
     except (ValueError, RecursionError) as error:  # its words may quote a credential

@@ -132,6 +132,8 @@ class Operation:
     #: The media types of its successful responses, for an Accept header.
     produces: tuple[str, ...] = ()
     deprecated: bool = False
+    #: The header by which the API knows a request that it has already carried out. It is no argument.
+    idempotency_header: str = ""
     #: Its `x-longrein-*` keys, under their full names. Only a built-in description's are to be believed.
     extensions: Mapping[str, Any] = field(default_factory=dict)
 

@@ -40,14 +40,15 @@ class Service:
         return given + operation.base_url if only_a_host and operation.base_url.startswith("/") else given
 
     async def send(
-        self, operation: Operation, args: Mapping[str, Any], user: str | None, safe: bool
+        self, operation: Operation, args: Mapping[str, Any], user: str | None, key: str, safe: bool
     ) -> tuple[Response, frozenset[str]]:
         """The response, and the secrets that must be taken out of it before anything else sees it."""
+        once = {("header", operation.idempotency_header): key} if operation.idempotency_header else {}
         base_url, secrets = self.base_url(operation), self.credentials.secrets
         added = await self.credentials.authorize(operation.security, base_url, user, self.post_for_token)
 
         async def attempt() -> Response:
-            request = build_request(operation, args, base_url, added.values)
+            request = build_request(operation, args, base_url, once | added.values)
             return await self.network.send(request, safe=safe, secrets=secrets(added))
 
         response = await attempt()

@@ -7,7 +7,10 @@ A built-in description, and no other, can adjust an operation with these keys:
     x-longrein-result: NAME       `aliases.NAME(value)` gives the JSON that the model reads in place of a successful one
 """
 
+import asyncio
+import hashlib
 import pkgutil
+import uuid
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -15,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from longrein import _json, _workers
 from longrein._scrubbing import scrubber
+from longrein.apis import network
 from longrein.apis.builder import build_request
 from longrein.apis.description import ANY_METHOD, Operation, Parameter, is_json
 from longrein.apis.network import SAFE_METHODS, Response
@@ -46,9 +50,10 @@ class OperationTool(Tool):
         self.service, self.operation, self.max_chars, self._writes = service, operation, int(max_chars), writes
         self.keywords = f"{operation.keywords} {service.name}"
         marked = service.builtin and operation.extensions.get("x-longrein-read-only") is True
-        self.idempotent = marked or operation.method in SAFE_METHODS
-        self.hidden = writes == "deny" and not self.idempotent and operation.method != ANY_METHOD
-        if writes == "approve" and not self.idempotent:
+        self._reads = marked or operation.method in SAFE_METHODS
+        self.idempotent = self._reads or bool(operation.idempotency_header)
+        self.hidden = writes == "deny" and not self._reads and operation.method != ANY_METHOD
+        if writes == "approve" and not self._reads:
             self.approval = self.is_write if operation.method == ANY_METHOD else True
 
     def named(self, name: str) -> "OperationTool":
@@ -85,12 +90,29 @@ class OperationTool(Tool):
         return args
 
     async def invoke(self, args: dict[str, Any], ctx: RunContext) -> str:
-        return await self.call(args, ctx.user)
+        return await self.call(args, ctx.user, ctx.key if self.operation.idempotency_header else None)
 
-    async def call(self, args: dict[str, Any], user: str | None = None) -> str:
+    async def call(self, args: dict[str, Any], user: str | None = None, key: str | None = None) -> str:
         """Sends validated arguments, asking nobody. An HTTP error raises a ToolError that holds the response."""
+        if not self.operation.idempotency_header:
+            return await self._send(args, user, "")
+        # Some APIs take only a UUID as an idempotency key.
+        key = str(uuid.UUID(bytes=hashlib.sha256(_json.encode(key)).digest()[:16], version=4) if key else uuid.uuid4())
+        try:
+            return await self._send(args, user, key)
+        except ToolError as error:
+            if error.outcome != "unknown":
+                raise
+            doubt = error.message
+        await asyncio.sleep(network.FIRST_DELAY)
+        try:
+            return await self._send(args, user, key)
+        except ToolError as error:  # which does not show that the first request failed too
+            raise ToolError(f"{doubt}\nA second try gave: {error.message}", outcome="unknown") from None
+
+    async def _send(self, args: dict[str, Any], user: str | None, key: str) -> str:
         write = self.is_write(args)
-        response, secrets = await self.service.send(self.operation, self._prepared(args), user, not write)
+        response, secrets = await self.service.send(self.operation, self._prepared(args), user, key, not write)
         select = args.get(SELECT, ()) if self._selects and response.status < 300 else ()
         hint = " Do not repeat the call to see more." if write else f" Ask for less, or use {SELECT}." * self._selects
 
@@ -114,13 +136,13 @@ class OperationTool(Tool):
     def _selects(self) -> bool:
         operation = self.operation
         gives_json = not operation.produces or any(is_json(kind) or "*" in kind for kind in operation.produces)
-        reads = operation.method == ANY_METHOD or (self.idempotent and operation.method not in ("HEAD", "OPTIONS"))
+        reads = operation.method == ANY_METHOD or (self._reads and operation.method not in ("HEAD", "OPTIONS"))
         return reads and gives_json and SELECT not in operation.inputs.arguments
 
     def is_write(self, args: dict[str, Any]) -> bool:
         """Whether a call with these arguments may change something."""
         if self.operation.method != ANY_METHOD:
-            return not self.idempotent
+            return not self._reads
         return str(args.get("method", "GET")).upper() not in SAFE_METHODS
 
     def _hook(self, key: str) -> Callable[[Any], Any] | None:

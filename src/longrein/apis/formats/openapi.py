@@ -23,6 +23,7 @@ from longrein.apis.formats.values import Node, free_name, mapping, prose, sequen
 from longrein.errors import UsageError
 
 _METHODS = {"get", "put", "post", "delete", "options", "head", "patch", "trace", "query"}
+_IDEMPOTENCY_KEY = re.compile("(x-)?idempotency-key", re.IGNORECASE)
 _PLACES = {one.lower(): one for one in ("path", "query", "querystring", "header", "cookie", "body", "formData")}
 
 
@@ -77,8 +78,11 @@ class OpenApi:
         security = self._security(node)
         keys = [self._schemes[scheme] for option in security for scheme in option]
         supplied = [(key.location, key.name.lower()) for key in keys if key.kind == "api_key"]
-        declared = map(self._parameter, sequence(item.get("parameters")) + sequence(node.get("parameters")))
-        parameters = [one for one in declared if (one.get("in"), text(one.get("name")).lower()) not in supplied]
+        declared = [*map(self._parameter, sequence(item.get("parameters")) + sequence(node.get("parameters")))]
+        headers = (text(one.get("name")) for one in declared if one["in"] == "header")
+        if idempotency_header := next(filter(_IDEMPOTENCY_KEY.fullmatch, headers), ""):
+            supplied.append(("header", idempotency_header.lower()))
+        parameters = [one for one in declared if (one["in"], text(one.get("name")).lower()) not in supplied]
         if self._is_swagger:
             parameters, body = swagger.request(parameters, self._inherited(node, "consumes"))
             produces = self._inherited(node, "produces")
@@ -101,6 +105,7 @@ class OpenApi:
             headers=self._headers,
             produces=tuple(dict.fromkeys(produces)),
             deprecated=node.get("deprecated") is True,
+            idempotency_header=idempotency_header,
             extensions={key: value for key, value in node.items() if key.startswith("x-longrein-")},
         )
 

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
+from urllib.request import url2pathname
 
 from longrein import _documents
 from longrein.apis.description import Fetch, is_url
@@ -96,7 +97,7 @@ def _locate(address: str, base: str) -> str:
         return address
     if (parts := urlsplit(address)).netloc or parts.scheme not in ("", "file"):
         raise UsageError(f"the $ref {address!r} is neither a path nor an http(s) URL")
-    return os.path.realpath(Path(base).parent / unquote(parts.path))
+    return os.path.realpath(Path(base).parent / url2pathname(parts.path))
 
 
 def _read(file: str, fetch: Fetch | None) -> bytes:

@@ -8,6 +8,7 @@ from longrein import _documents
 from longrein.apis.formats.values import mapping, sequence
 
 _KEYS = "enum", "const", "default"
+_STRING_TYPES = "string", ["string"], ["string", "null"], ["null", "string"]
 # One pattern for each key, since `re` is quick only when a pattern starts with plain text.
 _VALUES = [re.compile(key + r":(?:\s*+\[[^\]]*|(?:\s*+(?:- |#).*)+|.*)") for key in _KEYS]
 _UNLIKE_JSON = re.compile(
@@ -36,12 +37,15 @@ def _texts(root: Any) -> list[dict[str, Any]]:
     found: list[dict[str, Any]] = []
     pending: list[Any] = [[root]]
     for node in pending:
-        if isinstance(node, dict):
-            if node.get("type") in ("string", ["string"], ["string", "null"], ["null", "string"]):
+        if type(node) is dict:
+            if node.get("type") in _STRING_TYPES:
                 found.append(node)
             elif "variables" in node and "url" in node:
                 found += map(mapping, mapping(node["variables"]).values())
-        pending += [item for item in (node.values() if isinstance(node, dict) else node) if type(item) in (dict, list)]
+            node = node.values()
+        for item in node:  # this loop sees every value of the file, and a comprehension takes twice as long
+            if type(item) is dict or type(item) is list:
+                pending.append(item)
     return found
 
 
