@@ -19,6 +19,10 @@ class Heard(Listener):
     def __init__(self):
         self.texts, self.thoughts, self.retries = [], [], []
 
+    @property
+    def attempts(self):
+        return [attempt for _, attempt, _ in self.retries]
+
     def text(self, delta):
         self.texts.append(delta)
 

@@ -10,6 +10,7 @@ import pytest
 from longrein.errors import ModelError
 from longrein.messages import from_json, to_json
 from longrein.models import Anthropic, OpenAIChat, OpenAIResponses
+from tests.models import fuzzing
 from tests.models.support import ask, continued, read
 from tests.servers import Reply, Server, answering
 
@@ -22,17 +23,12 @@ if not WIRE.exists():
 ROWS = list(csv.DictReader((WIRE / "SOURCES.tsv").read_text().splitlines(), delimiter="\t"))
 
 
-def split(data, most):
-    cuts = sorted(random.Random(most).sample(range(1, len(data)), min(most, len(data)) - 1))
-    return [data[start:end] for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True)]
-
-
 @pytest.mark.parametrize("pieces", [1, 7, 400])
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row["file"])
 async def test_recording(row, pieces):
     file = WIRE / row["file"]
     kind, expected_file = KINDS[file.parent.name], file.with_suffix(".expected.json")
-    recording = Reply(split(file.read_bytes(), pieces), int(row["http_status"]))
+    recording = Reply(fuzzing.split(random.Random(pieces), file.read_bytes(), pieces), int(row["http_status"]))
     if not expected_file.exists():
         with pytest.raises(ModelError) as caught:
             await read(kind, recording)
@@ -53,3 +49,9 @@ async def test_recording(row, pieces):
     assert from_json(to_json([reply])) == [reply]
     for words in filter(None, (reply.text, reply.reasoning)):
         assert json.dumps(words) not in json.dumps(reply.native)
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row["file"])
+async def test_a_damaged_recording(row):
+    file = WIRE / row["file"]
+    await fuzzing.try_damaged(KINDS[file.parent.name], file.read_bytes(), times=15, status=int(row["http_status"]))

@@ -4,13 +4,15 @@ import logging
 import socket
 import time
 import traceback
+from functools import partial
 
 import pytest
 
 from longrein.errors import ModelError, ModelTimeout, NetworkError, RateLimitError, UsageError
-from longrein.models import OpenAIChat
+from longrein.messages import ToolSpec
+from longrein.models import Anthropic, Fallback, OpenAIChat, OpenAIResponses, ReAct
 from tests.models.support import Heard, ask, every_protocol, read
-from tests.servers import Reply, Server, answering, chunk, failure, stream, whole
+from tests.servers import Reply, Server, answering, chat_call, chunk, failure, stream, whole
 
 KEY = "top-secret-0123456789"
 
@@ -87,6 +89,33 @@ async def test_a_long_retry_after_is_raised_at_once():
     assert caught.value.retry_after > 3000 and len(server.requests) == 1
 
 
+@pytest.mark.parametrize(
+    ("first", "wrap"),
+    [
+        (failure(500, "x"), lambda model: model(retries=1)),
+        (failure(500, "x"), lambda model: Fallback(model(retries=0), model(retries=0))),
+        (answering("no step"), lambda model: ReAct(model(retries=0))),
+        (failure(500, "x"), lambda model: ReAct(model(retries=1))),
+    ],
+)
+async def test_another_attempt_waits_until_the_listener_is_ready(first, wrap):
+    class Gate(Heard):
+        async def ready(self):
+            sent_before.append(len(server.requests))
+
+    sent_before = []
+    async with Server(first, answering('{"answer": "ok"}')) as server:
+        await ask(wrap(partial(OpenAIChat, "m", base_url=server.url)), heard=Gate(), tools=(ToolSpec("f", "", {}),))
+    assert (sent_before, len(server.requests)) == ([1], 2)
+
+
+@pytest.mark.parametrize(("words", "hint"), [("File Not Found", True), ("The model 'm' was not found", False)])
+async def test_a_wrong_path_points_at_base_url(words, hint):
+    with pytest.raises(ModelError, match=words) as caught:
+        await read(OpenAIChat, failure(404, words))
+    assert ("Is base_url right?" in str(caught.value)) == hint
+
+
 async def silent(request):
     await asyncio.Event().wait()
 
@@ -100,6 +129,47 @@ async def test_silence_times_out(reply):
     assert not asyncio.current_task().cancelling()
 
 
+def forever(opening, ping):
+    async def reply(request):
+        response = await Reply([opening])(request)
+        while True:
+            await response.write(ping)
+            await asyncio.sleep(0.005)
+
+    return reply
+
+
+@pytest.mark.parametrize(
+    ("kind", "opening", "ping"),
+    [
+        (OpenAIChat, b"", b": processing\n\n"),
+        (OpenAIChat, b"", b"\n"),
+        (OpenAIChat, b'{"choices":', b" "),
+        (OpenAIChat, *stream(chunk("a"), chunk("")).pieces),
+        (OpenAIResponses, b"", *stream({"type": "keepalive"}).pieces),
+        (Anthropic, b"", *stream({"type": "ping"}).pieces),
+    ],
+)
+async def test_pings_alone_time_out(kind, opening, ping):
+    async with Server(forever(opening, ping)) as server:
+        with pytest.raises(ModelTimeout):
+            await ask(kind("m", base_url=server.url, timeout=0.1, retries=0))
+        await server.client_left.wait()
+
+
+async def test_pings_outlast_the_timeout():
+    async with Server(stream(*[b": processing\n\n"] * 10, chunk("a", "stop"), pause=0.1)) as server:
+        assert (await ask(OpenAIChat("m", base_url=server.url, timeout=0.8, retries=0))).text == "a"
+
+
+async def test_arguments_count_as_progress(monkeypatch):
+    monkeypatch.setattr("longrein.models.receiving.STALL", 0)  # so any read without progress is a stall
+    call = stream(*[chunk(tool_calls=[chat_call("f", "1")])] * 3, "[DONE]", pause=0.01)
+    assert (await read(OpenAIChat, call)).calls[0].arguments == "111"
+    with pytest.raises(ModelTimeout, match="but keep-alive pings"):
+        await read(OpenAIChat, forever(b"", b": processing\n\n"))
+
+
 async def test_a_long_healthy_stream_does_not_time_out():
     async with Server(stream(*[chunk("a")] * 60, "[DONE]", pause=0.02)) as server:
         assert (await ask(OpenAIChat("m", base_url=server.url, timeout=0.8, retries=0))).text == "a" * 60
@@ -108,7 +178,7 @@ async def test_a_long_healthy_stream_does_not_time_out():
 async def test_a_refused_connection():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        with pytest.raises(NetworkError):
+        with pytest.raises(NetworkError, match=r"Cannot connect to 127.0.0.1:\d+: connection refused"):
             await ask(OpenAIChat("m", base_url=f"http://127.0.0.1:{unused.getsockname()[1]}", retries=0))
 
 

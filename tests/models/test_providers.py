@@ -129,3 +129,4 @@ def test_credentials_and_delivery_leave_the_info_alone(kind):
     plain = kind("m", base_url="http://127.0.0.1:1", extra={"a": 1, "b": 2})
     settings = {"api_key": "k", "headers": {"Cookie": "c"}, "stream": True, "timeout": 1, "retries": 0, "top_p": None}
     assert kind("m", base_url="http://127.0.0.1:1?key=k", extra={"b": 2, "a": 1}, **settings).info == plain.info
+    assert kind("m", base_url="http://127.0.0.1:2", extra={"a": 1, "b": 2}).info.variant == plain.info.variant

@@ -10,6 +10,8 @@ from longrein.errors import InvalidOutput, NetworkError, UsageError
 from longrein.messages import ToolSpec
 from longrein.models import FunctionModel, Listener, ModelInfo, ReAct, Request
 from longrein.testing import Scripted
+from tests.models import support
+from tests.models.support import Heard
 
 
 def spec(name, **parameters):
@@ -58,27 +60,9 @@ class Writer:
         pass
 
 
-class Heard(Listener):
-    def __init__(self):
-        self.texts, self.thoughts, self.retries = [], [], []
-
-    def text(self, delta):
-        self.texts.append(delta)
-
-    def reasoning(self, delta):
-        self.thoughts.append(delta)
-
-    def retry(self, error, attempt, delay):
-        self.texts, self.thoughts = [], []
-        self.retries.append(attempt)
-
-
 async def ask(*replies, size=1, tools=TOOLS, **fields):
     heard = Heard()
-    reply = await ReAct(Writer(*replies, size=size)).reply(
-        Request([UserMessage("Go.")], tools=tools, stream=True, **fields), heard
-    )
-    assert ("".join(heard.texts), "".join(heard.thoughts)) == (reply.text, reply.reasoning)
+    reply = await support.ask(ReAct(Writer(*replies, size=size)), heard=heard, tools=tools, stream=True, **fields)
     return reply, heard
 
 
@@ -99,14 +83,14 @@ async def ask(*replies, size=1, tools=TOOLS, **fields):
 @pytest.mark.parametrize("size", [1, 7, 1000])
 async def test_an_answer_is_found_and_streamed(text, size):
     reply, heard = await ask(text, size=size)
-    assert (reply.text, reply.reasoning, reply.calls, heard.retries) == ("Done.", "Easy.", (), [])
+    assert (reply.text, reply.reasoning, reply.calls, heard.attempts) == ("Done.", "Easy.", (), [])
     assert size > 1 or heard.texts == list("Done.")
 
 
 @given(st.text(), st.text().filter(str.strip), st.booleans(), st.integers(1, 20))
 async def test_any_text_streams_exactly(thought, answer, in_ascii, size):
     reply, heard = await ask(json.dumps({"thought": thought, "answer": answer}, ensure_ascii=in_ascii), size=size)
-    assert (reply.reasoning, reply.text, heard.retries) == (thought, answer, [])
+    assert (reply.reasoning, reply.text, heard.attempts) == (thought, answer, [])
 
 
 PIECES = ["{", "}", "[", "]", '"', ":", ",", "\\", "\\ud83d", '"answer"', '"thought"', '"action"', '"tool"', '"x"', "1"]
@@ -129,7 +113,7 @@ async def test_long_replies_take_linear_time():  # anything worse would not fini
 )
 async def test_an_answer_of_any_type_is_text(answer, text):
     reply, heard = await ask(f'{{"answer": {answer}}}')
-    assert (reply.text, heard.retries) == (text, [])
+    assert (reply.text, heard.attempts) == (text, [])
 
 
 @pytest.mark.parametrize(
@@ -181,7 +165,7 @@ async def test_a_query_becomes_arguments(tool, query, arguments):
 )
 async def test_a_malformed_reply_is_repaired(text):
     reply, heard = await ask(text, DONE, size=50)
-    assert (reply.text, reply.calls, reply.usage, heard.retries) == ("Done.", (), Usage(20, 2), [1])
+    assert (reply.text, reply.calls, reply.usage, heard.attempts) == ("Done.", (), Usage(20, 2), [1])
 
 
 async def test_repairs_are_bounded():
@@ -198,7 +182,7 @@ async def test_a_cut_action_is_never_a_call():
     for end in range(whole.index("{", 1), len(whole)):
         cut = AssistantMessage(whole[:end], finish="length")
         reply, heard = await ask(cut, cut, cut)
-        assert (reply.calls, reply.finish, reply.text, heard.retries) == ((), "length", "", [1, 2])
+        assert (reply.calls, reply.finish, reply.text, heard.attempts) == ((), "length", "", [1, 2])
 
 
 async def test_a_cut_answer_says_so():
@@ -213,7 +197,7 @@ async def test_a_refusal_is_not_repaired():
 
 async def test_deltas_that_turn_out_wrong_are_voided():
     reply, heard = await ask('{"answer": "first", "answer": "second"}')
-    assert (reply.text, heard.retries) == ("second", [1])
+    assert (reply.text, heard.attempts) == ("second", [1])
 
 
 async def test_the_models_own_retry_starts_the_reading_again():
@@ -225,7 +209,7 @@ async def test_the_models_own_retry_starts_the_reading_again():
 
     heard = Heard()
     await ReAct(Flaky(DONE)).reply(Request([UserMessage("Go.")], tools=TOOLS, stream=True), heard)
-    assert (heard.texts, heard.retries) == (list("Done."), [1])
+    assert (heard.texts, heard.attempts) == (list("Done."), [1])
 
 
 @pytest.mark.parametrize(
@@ -234,7 +218,7 @@ async def test_the_models_own_retry_starts_the_reading_again():
 )
 async def test_without_tools_plain_text_is_the_answer(text):
     reply, heard = await ask(text, tools=())
-    assert (reply.text, heard.retries) == (text, [])
+    assert (reply.text, heard.attempts) == (text, [])
 
 
 async def test_plain_text_streams():
@@ -244,7 +228,7 @@ async def test_plain_text_streams():
 @pytest.mark.parametrize("text", [DONE, f"\n```json\n{DONE}\n```\n"])
 async def test_without_tools_a_step_is_still_understood(text):
     reply, heard = await ask(text, tools=())
-    assert (reply.text, reply.reasoning, heard.retries) == ("Done.", "Easy.", [])
+    assert (reply.text, reply.reasoning, heard.attempts) == ("Done.", "Easy.", [])
 
 
 @pytest.mark.parametrize("tools", [(), TOOLS])
@@ -255,7 +239,7 @@ async def test_without_tools_a_step_is_still_understood(text):
 async def test_structured_output_is_read_inside_a_step_or_alone(tools, output, form):
     schema = {"type": "object", "properties": dict.fromkeys(output, {"type": "string"})}  # noqa: RUF024
     reply, heard = await ask(form % json.dumps(output), tools=tools, output=schema)
-    assert (json.loads(reply.text), heard.retries) == (output, [])
+    assert (json.loads(reply.text), heard.attempts) == (output, [])
 
 
 async def test_any_history_becomes_alternating_plain_turns():
@@ -308,7 +292,7 @@ async def test_native_reasoning_is_heard_but_not_sent_back():
     writer = Writer(AssistantMessage(DONE, "Deep."), DONE)
     model, heard = ReAct(writer), Heard()
     reply = await model.reply(Request([UserMessage("Go.")], tools=TOOLS, stream=True), heard)
-    assert (reply.reasoning, "".join(heard.thoughts), heard.retries) == ("Deep.\n\nEasy.", reply.reasoning, [])
+    assert (reply.reasoning, "".join(heard.thoughts), heard.attempts) == ("Deep.\n\nEasy.", reply.reasoning, [])
     await model.reply(Request([UserMessage("Go."), reply, UserMessage("On.")], tools=TOOLS), Listener())
     assert json.loads(writer.requests[1].messages[1].text)["thought"] == "Easy."
 

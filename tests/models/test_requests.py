@@ -178,7 +178,7 @@ async def test_strictness_never_changes_the_meaning(type_, strict, anthropic):
 @every_protocol
 async def test_a_schema_does_not_suppress_calls(kind):
     request = {"tools": TOOLS, "output": Dog.model_json_schema()}
-    assert bool(bound(await sent(kind, **request))) == (kind is Anthropic)
+    assert not bound(await sent(kind, **request))
     assert bound(await sent(kind, final=True, **request))
     assert not bound(await sent(kind, final=True, settings={"native_output": False}, **request))
 

@@ -6,7 +6,7 @@ from longrein.errors import ModelError
 from longrein.messages import Usage
 from longrein.models import OpenAIResponses
 from tests.models.support import ask, assert_official, continued, echoed, read, sent
-from tests.servers import Server, answering, failure, output_text, responses_reply, stream
+from tests.servers import Server, answering, failure, output_text, responses_reply, stream, whole
 
 SUMMARY = [{"type": "summary_text", "text": "First"}, {"type": "summary_text", "text": "Second"}]
 REASONING = {"type": "reasoning", "id": "rs_1", "summary": SUMMARY, "encrypted_content": "sealed"}
@@ -59,7 +59,7 @@ async def test_nothing_of_the_providers_goes_to_another():
 @pytest.mark.parametrize("change", [{"text": "Edited"}, {"reasoning": "x"}, {"native": None}, {"calls": ()}])
 async def test_an_edited_reply_goes_back_plain(change):
     _, body = await echoed(OpenAIResponses, FORMS["whole"], lambda reply: reply.replace(**change))
-    assert body["input"][1] == {"role": "assistant", "content": change.get("text", "Looking.")}
+    assert body["input"][1] == {"type": "message", "role": "assistant", "content": change.get("text", "Looking.")}
     assert not any("id" in item for item in body["input"])
 
 
@@ -114,3 +114,19 @@ async def test_a_stream_that_fails(last, category):
     with pytest.raises(ModelError) as caught:
         await read(OpenAIResponses, stream(*DELTAS, last))
     assert caught.value.category == category
+
+
+@pytest.mark.parametrize(("used", "finish", "arguments"), [(8, "stop", "{}"), (9, "length", "")])
+async def test_a_reply_called_complete_at_the_token_limit_was_cut(used, finish, arguments):
+    async with Server(responses_reply(CALL | {"arguments": ""}, usage={"output_tokens": used})) as server:
+        reply = await ask(OpenAIResponses("m", base_url=server.url, max_tokens=9))
+    assert (reply.finish, reply.calls[0].arguments) == (finish, arguments)
+
+
+@pytest.mark.parametrize("software", ["llama.cpp", "other"])
+async def test_llama_cpp_gets_the_schema_in_the_field_that_it_reads(software):
+    async with Server(whole({"output": [output_text("{}")]}, server=software)) as server:
+        model = OpenAIResponses("m", base_url=server.url)
+        for _ in range(2):
+            await ask(model, output={"type": "object", "properties": {}})
+    assert ("response_format" in server.body) == (software == "llama.cpp")

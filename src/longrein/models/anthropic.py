@@ -9,11 +9,12 @@ from typing import Any, ClassVar, Unpack
 
 from yarl import URL
 
-from longrein.messages import AssistantMessage, Image, ToolMessage, ToolSpec, UserMessage
+from longrein.messages import AssistantMessage, Image, ToolCall, ToolMessage, ToolSpec, UserMessage
 from longrein.models import native, schemas
 from longrein.models.anthropic_reader import AnthropicReader
 from longrein.models.base import Listener, Request
 from longrein.models.endpoint import Key
+from longrein.models.failures import is_too_deep
 from longrein.models.http import SCHEMA_REJECTED, UNSUPPORTED, HttpModel, Settings
 from longrein.models.providers import ANTHROPIC
 from longrein.models.writer import Item, Writer, call_input, call_name, parts_of
@@ -22,6 +23,7 @@ DEFAULT_MAX_TOKENS = 16_000
 LONGEST_WHOLE_REPLY = 21_333  # tokens: ten minutes' worth, beyond which Anthropic asks for streaming
 MOST_CONTINUATIONS = 10
 
+_OWN_HOST = "api.anthropic.com"
 _CACHED = {"type": "ephemeral"}
 _THINKING = ("thinking", "redacted_thinking")
 
@@ -44,7 +46,7 @@ class AnthropicWriter(Writer):
         for block in self._blocks(message):
             if block["type"] == "tool_use":
                 call = next(calls)
-                block |= {"id": self.call_id(message, call), "name": call_name(call), "input": call_input(call)}
+                block |= {"id": self.call_id(message, call), "name": call_name(call), "input": _input(call)}
                 self.called[block["name"]] = None
             if block["type"] != "text" or block.get("text", "").strip():
                 blocks.append(block)
@@ -102,16 +104,13 @@ class Anthropic(HttpModel):
 
     async def _attempt(self, request: Request, listener: Listener) -> AssistantMessage:
         reader = AnthropicReader(request, listener, self.info.name, self._origin)
-        await self._ask(request, reader)
+        reply = await self._ask(request, reader)
         for _ in range(MOST_CONTINUATIONS):
             if not reader.paused:
                 break
-            continuation = request.replace(messages=[*request.messages, reader.message()], memo={})
             reader.resume()
-            await self._ask(continuation, reader)
-        if reader.paused:
-            reader.finish = "length"
-        return reader.message()
+            reply = await self._ask(request.replace(messages=[*request.messages, reply], memo={}), reader)
+        return reply.replace(finish="length") if reader.paused else reply
 
     def _own_fields(self) -> Item:
         self._lacks("seed")
@@ -130,7 +129,7 @@ class Anthropic(HttpModel):
     def _own_headers(self) -> dict[str, str]:
         # The newer version rejects sampling settings, and other servers may not know it.
         fields = {*self._fields, *(self._settings.get("extra") or ())}
-        newest = self._host == "api.anthropic.com" and not fields & {"temperature", "top_p", "top_k"}
+        newest = self._host == _OWN_HOST and not fields & {"temperature", "top_p", "top_k"}
         return {"anthropic-version": "2026-10-21" if newest else "2023-06-01"}
 
     def _key_header(self, key: Key | None) -> str:
@@ -144,7 +143,7 @@ class Anthropic(HttpModel):
         return advised or super()._streams(request)
 
     def _calls_despite_schema(self) -> bool:
-        return True
+        return self._host == _OWN_HOST
 
     def _tool(self, tool: ToolSpec, parameters: dict[str, Any]) -> Item:
         return {"name": tool.name, "description": tool.description, "input_schema": parameters}
@@ -170,6 +169,11 @@ class Anthropic(HttpModel):
             # Some hosts reject a history with calls unless the request has tools.
             body["tools"] = [{"name": name, "input_schema": {"type": "object"}} for name in writer.called]
             body["tool_choice"] = {"type": "none"}
+
+
+def _input(call: ToolCall) -> Item:
+    arguments = call_input(call)
+    return {} if is_too_deep(arguments) else arguments
 
 
 def _block(part: str | Image) -> Item:

@@ -11,7 +11,7 @@ from longrein.messages import AssistantMessage, Finish, ToolCall, Usage
 from longrein.models.base import Listener, Request
 from longrein.models.failures import Reported
 from longrein.models.native import Packer, Part
-from longrein.models.reader import Reader, arguments_text, count
+from longrein.models.reader import Reader, arguments_text, count, string
 
 _FINISHES: dict[str, Finish] = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
 
@@ -78,7 +78,7 @@ class AnthropicReader(Reader):
             raise Reported({"error": event.error})
 
     def _read_message(self, message: dict[str, Any]) -> None:
-        self.model = message.get("model") or self.model
+        self.model = string(message.get("model")) or self.model
         for index, block in enumerate(message.get("content") or ()):
             self._start(index, block)
         self._read_status(message, message.get("usage"))
@@ -86,6 +86,7 @@ class AnthropicReader(Reader):
     def _start(self, index: int, block: Part) -> None:
         self._open[index] = _Block(block)
         self._blocks.append(self._open[index])
+        self.other_pieces += 1
         if block["type"] == "text":
             self.say(block.get("text"))
         elif block["type"] == "thinking":
@@ -93,6 +94,7 @@ class AnthropicReader(Reader):
 
     def _read_delta(self, index: int, delta: dict[str, Any]) -> None:
         block = self._open[index]
+        self.other_pieces += 1
         kind = delta.pop("type", None)
         if kind == "text_delta":
             self.say(delta["text"])
@@ -107,7 +109,8 @@ class AnthropicReader(Reader):
                 block.fields[name] = value
 
     def _read_status(self, status: dict[str, Any], usage: dict[str, Any] | None) -> None:
-        counts = self._counts = self._counts | {name: n for name, n in (usage or {}).items() if n}
+        counts = self._counts
+        counts.update((name, n) for name, n in (usage or {}).items() if n)
         read, written = count(counts, "cache_read_input_tokens"), count(counts, "cache_creation_input_tokens")
         thinking = count(counts.get("output_tokens_details"), "thinking_tokens")
         sent = count(counts, "input_tokens") + read + written
@@ -118,7 +121,7 @@ class AnthropicReader(Reader):
                 raise ProviderError("The provider could not hold the model to the schema, and discarded its reply.")
             self.finish, self.paused, self.complete = _FINISHES.get(reason, "stop"), reason == "pause_turn", True
             if reason == "refusal":
-                self.refusal = (status.get("stop_details") or {}).get("explanation") or ""
+                self.refusal = string((status.get("stop_details") or {}).get("explanation"))
 
     def message(self) -> AssistantMessage:
         packer = Packer(self.text, self.reasoning)
@@ -128,16 +131,17 @@ class AnthropicReader(Reader):
             streamed = part.pop("partial_json", "")
             if part["type"] == "tool_use":
                 given = arguments_text(part.pop("input", None) or None)  # a stream opens with a placeholder of {}
-                calls.append(ToolCall(part.pop("name", ""), streamed or given, provider_id=part.pop("id", "")))
+                name, provider_id = string(part.pop("name", "")), string(part.pop("id", ""))
+                calls.append(ToolCall(name, string(streamed) or given, provider_id=provider_id))
                 if part.get("caller") == {"type": "direct"}:
                     del part["caller"]
-            elif streamed:
-                with contextlib.suppress(ValueError):  # cut short, and then it is never sent back
-                    part["input"] = _json.decode(streamed)
             elif part["type"] == "text":
                 part = packer.text(part, "text")
             elif part["type"] == "thinking":
                 part = packer.reasoning(part, "thinking")
+            elif streamed:
+                with contextlib.suppress(ValueError):  # cut short, and then it is never sent back
+                    part["input"] = _json.decode(streamed)
             parts.append(part)
         after_text = parts[1:] if parts and parts[0].keys() == {"type", "text"} else parts
         if not self._container and all(part == {"type": "tool_use"} for part in after_text):

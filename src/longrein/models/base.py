@@ -12,19 +12,25 @@ from longrein.messages import AssistantMessage, Message, ToolSpec, Value
 
 
 class ModelInfo(Value, frozen=True):
-    """Says which model this is. Models with equal infos share cached replies."""
+    """Says which model this is. Only models with equal infos share cached replies."""
 
     provider: str
     name: str
     #: False for a model that is told about its tools in the prompt (JSON ReAct).
     native_tools: bool = True
-    #: Differs between models of one name that would reply differently, as at another address or temperature.
+    #: Differs between models of one name that would reply differently, as at another temperature.
     variant: str = ""
+    #: A digest of where its requests go. It stands apart so that a recording can be replayed anywhere.
+    route: str = ""
 
     def varied_by(self, *settings: object) -> "ModelInfo":
         """A copy whose variant is a digest of these JSON values, and so shows none of them."""
-        text = json.dumps(msgspec.to_builtins(settings, order="sorted"))
-        return self.replace(variant=hashlib.blake2b(text.encode(), digest_size=8).hexdigest())
+        return self.replace(variant=digest(settings))
+
+
+def digest(value: object) -> str:
+    text = json.dumps(msgspec.to_builtins(value, order="sorted"))
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 
 class Request(Value, frozen=True):
@@ -50,7 +56,7 @@ class Listener:
     """Hears a reply as it is written. This one ignores it."""
 
     def text(self, delta: str) -> None:
-        pass
+        """The next piece of the reply's text."""
 
     def burst(self, deltas: Sequence[str]) -> None:
         """Several deltas of text that arrived together."""
@@ -58,10 +64,13 @@ class Listener:
             self.text(delta)
 
     def reasoning(self, delta: str) -> None:
-        pass
+        """The next piece of its reasoning."""
 
     def retry(self, error: ModelError, attempt: int, delay: float) -> None:
         """What was heard so far is void. Another attempt starts in `delay` seconds."""
+
+    async def ready(self) -> None:
+        """Returns when that attempt may start, under the caller's limits."""
 
     def served_by(self, info: ModelInfo) -> None:
         """A model that stands for several is about to ask this one."""
@@ -72,7 +81,8 @@ class Model(Protocol):
     """What an agent needs of a model."""
 
     @property
-    def info(self) -> ModelInfo: ...
+    def info(self) -> ModelInfo:
+        """Which model this is."""
 
     async def reply(self, request: Request, listener: Listener) -> AssistantMessage:
         """Returns the whole reply or raises ModelError. The deltas it reports, if any, add up to that reply.

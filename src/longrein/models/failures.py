@@ -2,6 +2,7 @@
 
 import contextlib
 import email.utils
+import itertools
 import json
 import math
 import re
@@ -21,11 +22,12 @@ from longrein.errors import (
 )
 
 _LONGEST_MESSAGE = 2000
+_DEEPEST = 200  # levels of JSON: well short of what Python can walk or encode
 
 # Providers disagree on statuses and codes, so their words count too.
 _TOO_LONG = (
     r"context[_ ](length|window|size|limit)|(prompt|input|all messages) (is )?too long|maximum prompt length"
-    r"|too many (input )?tokens|input token count.*exceeds|reduce the length of the messages|request_too_large"
+    r"|too many (input )?tokens|input token count.{0,80}exceeds|reduce the length of the messages|request_too_large"
     r"|max(imum)?[_ ]model[_ ]len|exceeded model token limit|range of input length|exceeds? (the )?max(imum)? length"
 )
 _NO_QUOTA = (
@@ -55,6 +57,8 @@ def classify(body: Any, status: int, headers: Mapping[str, str]) -> ModelError:
     """The error for a failed response, or for an error that came with HTTP 200."""
     if isinstance(body, bytes):
         body = _parsed(body.decode(errors="replace"))
+    if is_too_deep(body):
+        body = ""
     if isinstance(body, list) and body:
         body = body[0]
     outer = body if isinstance(body, dict) else {"message": body}
@@ -84,6 +88,8 @@ def classify(body: Any, status: int, headers: Mapping[str, str]) -> ModelError:
         kind = BadRequestError
     if 300 <= status < 400:
         message = f"The server redirects to {headers.get('Location')}. If that is right, make it the base_url."
+    elif status == 404 and not re.search("model|deployment|item", words):
+        message = f"The server has no such path. Is base_url right? Most end in /v1. {message}".strip()
     return kind(
         message or "The provider gave no reason.",
         status=status if status >= 300 else None,
@@ -91,6 +97,16 @@ def classify(body: Any, status: int, headers: Mapping[str, str]) -> ModelError:
         retry_after=retry_after,
         transient={"true": True, "false": False}.get(headers.get("x-should-retry", ""), transient),
     )
+
+
+def is_too_deep(value: Any) -> bool:
+    """Whether decoded JSON is nested so deeply that storing it, or sending it back, could overflow the stack."""
+    level = [value]
+    for _ in range(_DEEPEST):
+        containers = [each.values() if type(each) is dict else each for each in level if type(each) in (dict, list)]
+        if not (level := list(itertools.chain.from_iterable(containers))):
+            return False
+    return True
 
 
 def request_id(headers: Mapping[str, str]) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any
 from longrein import models
 from longrein.errors import ModelError, RateLimitError
 from longrein.messages import AssistantMessage
-from longrein.models.base import Listener, Model, Request
+from longrein.models.base import Listener, Model, Request, digest
 
 log = logging.getLogger("longrein.models")
 
@@ -20,7 +20,9 @@ class Fallback:
         self, first: str | Model | Callable[..., Any], *others: str | Model | Callable[..., Any], rest: float = 30
     ):
         self.models = [models.resolve(model) for model in (first, *others)]
-        self.info = self.models[0].info.varied_by([model.info for model in self.models])
+        infos = [model.info for model in self.models]
+        self.info = infos[0].varied_by([info.replace(route="") for info in infos])
+        self.info = self.info.replace(route=digest([info.route for info in infos]))
         self._rest = rest
         self._down_until = [0.0] * len(self.models)
 
@@ -39,6 +41,7 @@ class Fallback:
                     raise
                 log.warning("Falling back from %s: %s", self.models[index].info.name, error)
                 listener.retry(error, attempt, 0)
+            await listener.ready()
         raise AssertionError("unreachable")
 
     async def aclose(self) -> None:

@@ -1,23 +1,23 @@
 """What the models behind an HTTP API share: settings, keys, retries, and adapting to what a server rejects."""
 
-import difflib
+import asyncio
 import logging
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypedDict, TypeVar, Unpack
 
 import msgspec
 from yarl import URL
 
 from longrein._connections import Pool, http_url
-from longrein.errors import AuthError, BadRequestError, UsageError
+from longrein.errors import AuthError, BadRequestError, ModelError, UsageError, refuse_unknown
 from longrein.messages import AssistantMessage, ToolSpec
 from longrein.models.base import Listener, ModelInfo, Request
 from longrein.models.endpoint import Endpoint, Key
 from longrein.models.providers import COMPATIBLE, OPENAI, Provider
 from longrein.models.reader import Reader
-from longrein.models.retry import with_retries
+from longrein.models.retry import delay_after
 from longrein.models.writer import Item, Writer, encode
 
 log = logging.getLogger("longrein.models")
@@ -102,7 +102,7 @@ class HttpModel(ABC):
         shaping = {name: value for name in _SHAPING if (value := settings.get(name)) is not None}
         try:
             extra = dict((settings.get("extra") or {}).items())
-            self.info = self.info.varied_by(self._endpoint.identity(), shaping, extra)
+            self.info = self.info.varied_by(self.protocol, shaping, extra).replace(route=self._endpoint.route())
         except (TypeError, AttributeError) as error:
             raise UsageError(f"Settings must be JSON values, and extra a JSON object: {error}") from None
 
@@ -113,17 +113,26 @@ class HttpModel(ABC):
         if provider := self._missing_key:
             variables = " or ".join(provider.key_variables)
             raise AuthError(f"There is no API key. Set {variables}, or pass api_key=.", provider=provider.name)
-        return await with_retries(self._attempt, request, listener, self._retries)
+        failures = 0
+        while True:
+            try:
+                return await self._attempt(request, listener)
+            except ModelError as error:
+                failures += 1
+                if failures > self._retries or (delay := delay_after(error, failures)) is None:
+                    raise
+                log.info("Retrying in %.1f s: %s", delay, error)
+                listener.retry(error, failures, delay)
+            await asyncio.sleep(delay)
+            await listener.ready()
 
     async def aclose(self) -> None:
         await Pool.leave(self._endpoint)
 
-    async def _attempt(self, request: Request, listener: Listener) -> AssistantMessage:
-        reader = self.reader(request, listener, self.info.name, self._origin)
-        await self._ask(request, reader)
-        return reader.message()
+    def _attempt(self, request: Request, listener: Listener) -> Awaitable[AssistantMessage]:
+        return self._ask(request, self.reader(request, listener, self.info.name, self._origin))
 
-    async def _ask(self, request: Request, reader: Reader) -> None:
+    async def _ask(self, request: Request, reader: Reader) -> AssistantMessage:
         """Sends the request, and again without anything optional that the server names in a rejection."""
         stream = self._streams(request)
         patience = self._settings.get("timeout") or (STREAM_PATIENCE if stream else WHOLE_REPLY_PATIENCE)
@@ -132,7 +141,7 @@ class HttpModel(ABC):
         lasting: set[str] = set()
         while True:
             try:
-                await self._endpoint.exchange(body, reader, patience)
+                reply = await self._endpoint.exchange(body, reader, patience)
                 break
             except BadRequestError as error:
                 complaint = error.message.lower()
@@ -147,6 +156,7 @@ class HttpModel(ABC):
         request.memo[self] = writer
         if lasting:
             self._conceded |= lasting
+        return reply
 
     def _encode(self, request: Request, writer: Writer, stream: bool) -> bytes:
         body = {"model": self.info.name, **self._fields}
@@ -234,10 +244,7 @@ class HttpModel(ABC):
 def _check(model: str, settings: Settings) -> None:
     if not isinstance(model, str) or not model.strip():
         raise UsageError("The first argument is the model's name.")
-    for name in settings.keys() - Settings.__optional_keys__:
-        close = difflib.get_close_matches(name, Settings.__optional_keys__, n=1)
-        hint = f"Did you mean {close[0]}=?" if close else f"For a field of the request, use extra={{{name!r}: ...}}."
-        raise UsageError(f"There is no setting {name}=. {hint}")
+    refuse_unknown("A model", settings, Settings.__annotations__)
     timeout = settings.get("timeout")
     if (settings.get("retries") or 0) < 0 or (timeout is not None and not timeout > 0):
         raise UsageError("timeout must be above 0, and retries at least 0.")

@@ -1,9 +1,11 @@
-"""The form of `AssistantMessage.native`: a provider's own parts in order, with positions in place of their words."""
+"""What goes in `native`: a provider's parts in order, with positions in place of their words, and unknown fields."""
 
+import itertools
 import zlib
 from typing import Any
 
 from longrein.messages import AssistantMessage
+from longrein.models.reader import string
 
 Part = dict[str, Any]
 
@@ -22,8 +24,10 @@ class Packer:
         return self._swap(part, field, "$reasoning")
 
     def _swap(self, part: Part, field: str, source: str) -> Part:
-        words = part.get(field)
-        if not words or (start := self._sources[source].find(words, self._cursors[source])) < 0:
+        if not (words := string(part.get(field))):
+            return part
+        if (start := self._sources[source].find(words, self._cursors[source])) < 0:
+            self._cursors[source] = len(self._sources[source])  # or each later part could search all of it again
             return part
         end = self._cursors[source] = start + len(words)
         return {**part, field: {source: [start, end]}}
@@ -44,7 +48,8 @@ def unpack(message: AssistantMessage) -> tuple[list[Part], bool]:
     if reasoning_checksum != _checksum(message.reasoning):
         return [], False
     sources = {"$text": message.text, "$reasoning": message.reasoning}
-    return _fill(native["parts"], sources), text_checksum == _checksum(message.text)
+    parts = [{name: _fill(value, sources) for name, value in part.items()} for part in native["parts"]]
+    return parts, text_checksum == _checksum(message.text)
 
 
 def _fill(value: Any, sources: dict[str, str]) -> Any:
@@ -56,6 +61,32 @@ def _fill(value: Any, sources: dict[str, str]) -> Any:
         case [(source, [int(start), int(end)])] if source in sources:
             return sources[source][start:end]
     return {name: _fill(item, sources) for name, item in value.items()}
+
+
+def keep_unknown(kept: dict[str, list[Any]], delta: Part, known: set[str]) -> None:
+    for name, value in delta.items():
+        if name not in known and value not in (None, "", [], {}):
+            kept.setdefault(name, []).append(value)
+
+
+def join_unknown(kept: dict[str, list[Any]]) -> Part | None:
+    return {name: _joined(values) for name, values in kept.items()} if kept else None
+
+
+def _joined(values: list[Any]) -> Any:
+    """A field that we don't know may come once, in every chunk, or in pieces."""
+    last = next((value for value in reversed(values) if value is not None), None)
+    alike: list[Any] = [value for value in values if type(value) is type(last)]
+    if all(value == last for value in alike):
+        return last
+    if isinstance(last, dict):
+        fields: dict[str, list[Any]] = {}
+        for name, value in itertools.chain.from_iterable(map(dict.items, alike)):
+            fields.setdefault(name, []).append(value)
+        return join_unknown(fields)
+    if isinstance(last, list):
+        return list(itertools.chain.from_iterable(alike))
+    return "".join(alike) if isinstance(last, str) else last
 
 
 def _checksum(words: str) -> int:

@@ -1,6 +1,7 @@
 """What the three protocols' readers share. A reader takes one reply, whole or as events, and builds its message."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
@@ -9,7 +10,11 @@ import msgspec
 from longrein import _json
 from longrein.messages import AssistantMessage, Finish, ToolCall, Usage
 from longrein.models.base import Listener, Request
+from longrein.models.failures import is_too_deep
 from longrein.models.sse import data_of
+
+_ONE_LINE_OF_DATA = re.compile(rb"(?:event: [\w.]+delta\n)?data: (?=\{)")
+_MOST_TOKENS = 2**31
 
 
 class Reader(ABC):
@@ -23,6 +28,8 @@ class Reader(ABC):
     finish: Finish = "stop"
     refusal = ""
     usage = Usage()
+    #: Counts the pieces of the reply that are neither text nor reasoning.
+    other_pieces = 0
 
     def __init__(self, request: Request, listener: Listener, model: str, origin: str) -> None:
         self.request, self.listener, self.model, self.origin = request, listener, model, origin
@@ -40,12 +47,11 @@ class Reader(ABC):
     def message(self) -> AssistantMessage: ...
 
     def read_events(self, events: list[bytes]) -> None:
-        decode, read = self.decoder.decode, self.read_event
+        match, decode, read = _ONE_LINE_OF_DATA.match, self.decoder.decode, self.read_event
         for event in events:
-            # Most events are one line of data, and this loop runs once per token.
-            if event[:6] == b"data: " and event != b"data: [DONE]":
+            if head := match(event):  # a short cut, as this loop runs once per token
                 try:
-                    decoded = decode(event[6:])
+                    decoded = decode(event[head.end() :])
                 except ValueError:
                     pass
                 else:
@@ -56,6 +62,10 @@ class Reader(ABC):
                 self.read_done()
             elif data:
                 read(self.decode(data, self.decoder))
+
+    def progress(self) -> int:
+        """Grows with the reply, and not with what only keeps the connection alive."""
+        return len(self.text) + len(self.reasoning) + self.other_pieces
 
     def read_done(self) -> None:
         self.ended = True
@@ -83,18 +93,22 @@ class Reader(ABC):
             value, self._half_pairs[field] = value[:-1], value[-1]
         return _json.well_formed(value)
 
-    def say(self, delta: str | None) -> None:
-        if delta:
+    def say(self, delta: Any) -> None:
+        if delta := string(delta):
             self.text.append(delta)
             self.listener.text(delta)
 
-    def think(self, delta: str | None) -> None:
-        if delta:
+    def think(self, delta: Any) -> None:
+        if delta := string(delta):
             self.reasoning.append(delta)
             self.listener.reasoning(delta)
 
     def build(self, calls: list[ToolCall], native: Any) -> AssistantMessage:
+        if native and is_too_deep(native):
+            raise ValueError("it is nested too deeply")
         for call_index, call in enumerate(calls):
+            if call.native and is_too_deep(call.native):
+                raise ValueError("a call is nested too deeply")
             cut = self.finish != "stop" and call is calls[-1]
             if not cut and not call.arguments.strip():
                 calls[call_index] = call.replace(arguments="{}")
@@ -111,11 +125,21 @@ class Reader(ABC):
         )
 
 
+def string(value: Any) -> str:
+    """Text that may be absent or null."""
+    if type(value) is str:
+        return value
+    if value is None:
+        return ""
+    raise TypeError(f"a {type(value).__name__} stands where text should")
+
+
 def arguments_text(arguments: Any) -> str:
     """Some servers send the object where the protocol has its JSON text."""
     return arguments if isinstance(arguments, str) else "" if arguments is None else _json.encode(arguments).decode()
 
 
 def count(counts: dict[str, Any] | None, name: str) -> int:
-    """A number of tokens that may be absent or null."""
-    return int(counts.get(name) or 0) if counts else 0
+    """A number of tokens that may be absent, null, or an impossible one that stands for "unknown"."""
+    tokens = int(counts.get(name) or 0) if counts else 0
+    return tokens if 0 < tokens < _MOST_TOKENS else 0

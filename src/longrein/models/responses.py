@@ -1,11 +1,11 @@
 """OpenAI's Responses API, used without state on the server: the thread holds everything, reasoning included."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any, ClassVar
 
 from longrein.messages import AssistantMessage, Image, SystemMessage, ToolMessage, ToolSpec, UserMessage
 from longrein.models import native, schemas
-from longrein.models.base import Request
+from longrein.models.base import Listener, Request
 from longrein.models.http import SCHEMA_REJECTED, UNSUPPORTED, HttpModel
 from longrein.models.responses_reader import ResponsesReader
 from longrein.models.writer import Item, Writer, call_arguments, call_name, parts_of
@@ -57,6 +57,12 @@ class OpenAIResponses(HttpModel):
         "plain history": r"encrypted.content.*(verif|decrypt)|item with id.*not found|provided without its required",
     }
 
+    def _attempt(self, request: Request, listener: Listener) -> Awaitable[AssistantMessage]:
+        reader = ResponsesReader(request, listener, self.info.name, self._origin)
+        if not self._is_openai():
+            reader.silent_limit = self._settings.get("max_tokens")
+        return self._ask(request, reader)
+
     def _own_fields(self) -> Item:
         self._lacks("stop", "seed")
         get = self._settings.get
@@ -82,13 +88,16 @@ class OpenAIResponses(HttpModel):
             body["reasoning"] = {"effort": effort} | ({} if "no summary" in writer.concessions else {"summary": "auto"})
         if schema := self._schema(request, writer, schemas.for_openai):
             body["text"] = {"format": {"type": "json_schema", **schema}}
+            if self._endpoint.software == "llama.cpp":  # it ignores that in silence, but takes this
+                body["response_format"] = {"type": "json_schema", "json_schema": schema}
         if request.final and request.tools:
             body["tool_choice"] = "none"
 
 
 def _plain_items(message: AssistantMessage) -> list[Item]:
     text = message.text or message.refusal
-    said: list[Item] = [{"role": "assistant", "content": text}] if text.strip() else []
+    # The API lets a message go without its type, but llama.cpp does not.
+    said: list[Item] = [{"type": "message", "role": "assistant", "content": text}] if text.strip() else []
     return said + [{"type": "function_call"} for _ in message.calls]
 
 

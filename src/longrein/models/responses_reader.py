@@ -9,11 +9,12 @@ from longrein.messages import AssistantMessage, ToolCall, Usage
 from longrein.models.base import Listener, Request
 from longrein.models.failures import Reported
 from longrein.models.native import Packer, Part
-from longrein.models.reader import Reader, arguments_text, count
+from longrein.models.reader import Reader, arguments_text, count, string
 
 _BETWEEN_THOUGHTS = "\n\n"
 _THOUGHT_DELTAS = {"response.reasoning_summary_text.delta", "response.reasoning_text.delta", "response.reasoning.delta"}
 _LAST_EVENTS = {"response.completed", "response.incomplete", "response.failed", "response.cancelled", "response.done"}
+_MOST_CATCH_UPS = 50  # in mid-stream: each reads all the items so far
 _ORDINARY_FIELDS = {"type", "id", "status", "role", "content"}
 
 
@@ -46,6 +47,10 @@ _WHOLE = msgspec.json.Decoder(_Response)
 class ResponsesReader(Reader):
     decoder = msgspec.json.Decoder(_Event)
 
+    #: The token limit, for a server that may call a reply complete although it stopped there, as llama.cpp does.
+    silent_limit: int | None = None
+    _catch_ups = 0
+
     def __init__(self, request: Request, listener: Listener, model: str, origin: str) -> None:
         super().__init__(request, listener, model, origin)
         self._items: dict[int, Part] = {}
@@ -71,14 +76,18 @@ class ResponsesReader(Reader):
             self.think(event.delta)
         elif kind == "response.function_call_arguments.delta":
             self._arguments.setdefault(self._place(event), []).append(event.delta or "")
+            self.other_pieces += 1
         elif kind == "response.output_item.added" and event.item:
             self._position = len(self._items)
             self._items[self._place(event)] = event.item
         elif kind == "response.output_item.done" and event.item:
             self._items[self._place(event)] = event.item
             self._position = len(self._items)
-            self._catch_up()
-        elif kind in _LAST_EVENTS:
+            self.other_pieces += 1
+            if event.item.get("type") in ("message", "reasoning") and self._catch_ups < _MOST_CATCH_UPS:
+                self._catch_ups += 1
+                self._catch_up()
+        elif kind in _LAST_EVENTS and not self.ended:
             response = event.response or _Response()
             self._read_response(response, response.status or kind.removeprefix("response."))
         elif kind == "error" or event.error:
@@ -108,6 +117,8 @@ class ResponsesReader(Reader):
             count(usage.get("input_tokens_details"), "cache_write_tokens"),
             count(usage.get("output_tokens_details"), "reasoning_tokens"),
         )
+        if self.finish == "stop" and self.usage.output_tokens == self.silent_limit:
+            self.finish = "length"
         self.complete = self.ended = True
 
     def _parts(self, kind: str, *fields: str) -> list[Part]:
@@ -132,7 +143,8 @@ class ResponsesReader(Reader):
             part = _without_nulls(item)
             if part.get("type") == "function_call":
                 arguments = arguments_text(part.pop("arguments", "")) or "".join(self._arguments.get(position, ()))
-                calls.append(ToolCall(part.pop("name", ""), arguments, provider_id=part.pop("call_id", "")))
+                name, provider_id = string(part.pop("name", "")), string(part.pop("call_id", ""))
+                calls.append(ToolCall(name, arguments, provider_id=provider_id))
             elif part.get("type") == "message":
                 part["content"] = [packer.text(_without_nulls(p), "text") for p in part.get("content", ())]
             elif part.get("type") == "reasoning":

@@ -25,7 +25,7 @@ class TextModel(ABC):
 
     async def reply(self, request: Request, listener: Listener) -> AssistantMessage:
         chat = Chat.of(request, self._origin)
-        reader = Reader(request, listener if request.stream else None, listener.retry)
+        reader = Reader(request, listener)
         usage = Usage()
         failures = 0
         while True:
@@ -39,6 +39,7 @@ class TextModel(ABC):
                 if failures > self._repairs:
                     raise error from None
                 reader.retry(error, failures, 0)
+                await listener.ready()
                 chat = repair(chat, written.text, str(fault))
             else:
                 return reply.replace(usage=usage, model=written.model or self.info.name, origin=self._origin)

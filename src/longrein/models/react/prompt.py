@@ -1,10 +1,12 @@
 """Puts a request into words: tools into the system prompt, calls into JSON, and results into user messages."""
 
+import itertools
 import json
 from typing import Any
 
 from longrein.messages import AssistantMessage, Content, Message, ToolCall, ToolMessage, ToolSpec, UserMessage
 from longrein.models.base import Request
+from longrein.models.failures import is_too_deep
 
 FORMAT = """\
 Reply with one JSON object and nothing else. To use a tool:
@@ -37,12 +39,13 @@ class Chat:
         return Request(tuple(chat._turns), chat._instructions(request), stream=request.stream, memo=chat._memo)
 
     def _catch_up(self, request: Request) -> None:
-        sent = len(self._turns)
-        for message in request.messages[self._rendered :]:
-            if turn := render(message, request, self._origin):
-                _append(self._turns, turn)
-                if len(self._turns) == sent:  # a turn that was already sent has grown
-                    self._memo = {}
+        rendered = (render(message, request, self._origin) for message in request.messages[self._rendered :])
+        if fresh := list(filter(None, rendered)):
+            last = self._turns[-1:]
+            joined = _alternating([*last, *fresh])
+            if last and joined[0] is not last[0]:  # a turn that was already sent has grown
+                self._memo = {}
+            self._turns[-1:] = joined
         self._rendered = len(request.messages)
 
     def _instructions(self, request: Request) -> str:
@@ -57,11 +60,10 @@ class Chat:
 
 def repair(chat: Request, reply: str, fault: str) -> Request:
     """The chat, continued with a malformed reply and what is wrong with it."""
-    turns = list(chat.messages)
-    if reply.strip():
-        turns.append(AssistantMessage(reply))
-    _append(turns, UserMessage(f"Your reply could not be used: {fault}. {FORMAT}", notice=True))
-    return chat.replace(messages=turns, memo={})  # these turns leave the history again, so no memo may keep them
+    said = [AssistantMessage(reply)] if reply.strip() else []
+    complaint = UserMessage(f"Your reply could not be used: {fault}. {FORMAT}", notice=True)
+    # These turns leave the history again, so no memo may keep them.
+    return chat.replace(messages=_alternating([*chat.messages, *said, complaint]), memo={})
 
 
 def render(message: Message, request: Request, origin: str) -> Message | None:
@@ -91,7 +93,7 @@ def as_object(text: str) -> dict[str, Any] | str:
         value = json.loads(text)
     except (ValueError, RecursionError):
         return text
-    return value if isinstance(value, dict) else text
+    return value if isinstance(value, dict) and not is_too_deep(value) else text
 
 
 def dumps(value: Any) -> str:
@@ -106,14 +108,18 @@ def _describe(tool: ToolSpec) -> str:
     return f"- {tool.name}: {tool.description}\n  Parameters: {dumps(tool.parameters)}"
 
 
-def _append(turns: list[Message], turn: Message) -> None:
+def _alternating(turns: list[Message]) -> list[Message]:
     """Joins user turns that follow each other, as many chat templates insist that the roles alternate."""
-    if not (turns and isinstance(last := turns[-1], UserMessage) and isinstance(turn, UserMessage)):
-        turns.append(turn)
-    elif last.images or turn.images:
-        turns[-1] = UserMessage((*_parts(last.content), *_parts(turn.content)))
-    else:
-        turns[-1] = UserMessage(f"{last.text}\n\n{turn.text}")
+    joined: list[Message] = []
+    for kind, group in itertools.groupby(turns, type):
+        run: list[Any] = list(group)
+        if kind is not UserMessage or len(run) == 1:
+            joined += run
+        elif any(turn.images for turn in run):
+            joined.append(UserMessage(tuple(part for turn in run for part in _parts(turn.content))))
+        else:
+            joined.append(UserMessage("\n\n".join(turn.text for turn in run)))
+    return joined
 
 
 def _parts(content: Content) -> tuple[Any, ...]:

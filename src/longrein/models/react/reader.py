@@ -1,17 +1,19 @@
 """Reads what a model wrote as the reply that a model with native tool calls would have given."""
 
+import contextlib
 import json
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
 from longrein.errors import InvalidOutput, ModelError
 from longrein.messages import AssistantMessage, ToolCall, ToolSpec
 from longrein.models.base import Listener, Request
+from longrein.models.failures import is_too_deep
 from longrein.models.react.prompt import as_object, dumps
 from longrein.models.react.scanner import KEYS, Scanner
 
-_loads = json.JSONDecoder(strict=False).decode  # models put real line breaks in strings
+_decode = json.JSONDecoder(strict=False).decode  # models put real line breaks in strings
 _OPENINGS = tuple(f'{fence}{{"{key}"' for fence in ("", "```", "```json") for key in KEYS)
 _FENCE = re.compile(r"\A```(?:json)?|```\Z", re.IGNORECASE)
 
@@ -23,13 +25,11 @@ class Malformed(Exception):
 class Reader(Listener):
     """Listens to the model's raw text, and tells `listener` the thought and the answer in it."""
 
-    def __init__(
-        self, request: Request, listener: Listener | None, on_retry: Callable[[ModelError, int, float], None]
-    ) -> None:
+    def __init__(self, request: Request, listener: Listener) -> None:
         self._tools = request.tools
         self._output_keys = None if request.output is None else request.output.get("properties", {}).keys()
         self._plain = not request.tools and request.output is None
-        self._listener, self._on_retry = listener, on_retry
+        self._listener, self._aloud = listener, request.stream
         self._retries = 0
         self._reset()
 
@@ -60,7 +60,10 @@ class Reader(Listener):
     def retry(self, error: ModelError, attempt: int, delay: float) -> None:
         self._reset()
         self._retries += 1  # the model's own retries and our repairs count as one series
-        self._on_retry(error, self._retries, delay)
+        self._listener.retry(error, self._retries, delay)
+
+    async def ready(self) -> None:
+        await self._listener.ready()
 
     def read(self, written: AssistantMessage, *, last_chance: bool) -> AssistantMessage:
         """The reply, of which the listener has by then heard exactly the text and reasoning. Raises Malformed."""
@@ -68,7 +71,7 @@ class Reader(Listener):
         if written.reasoning:
             reasoning = "\n\n".join(filter(None, (written.reasoning, reply.reasoning)))
             reply = reply.replace(reasoning=reasoning, native=len(written.reasoning) + 2)
-        if self._listener:
+        if self._aloud:
             told_reasoning, told_text = "".join(self._told_reasoning), "".join(self._told_text)
             if not (reply.reasoning.startswith(told_reasoning) and reply.text.startswith(told_text)):
                 self.retry(InvalidOutput("The whole reply reads differently from its beginning."), 0, 0)
@@ -83,7 +86,7 @@ class Reader(Listener):
             step = _loads(_FENCE.sub("", text.strip()))
             if isinstance(step, dict) and step.keys() <= KEYS and (len(step) > 1 or _names_tool(step.get("action"))):
                 return self._read_step(step)
-        except (ValueError, RecursionError, Malformed):
+        except (ValueError, Malformed):
             pass
         return AssistantMessage(text)
 
@@ -112,7 +115,7 @@ class Reader(Listener):
         for source in scanner.objects:
             try:
                 value = _loads(source)
-            except (ValueError, RecursionError) as error:
+            except ValueError as error:
                 fault = f"its JSON is invalid ({error})"
                 if any(f'"{key}"' in source for key in KEYS):
                     raise Malformed(fault) from None
@@ -166,14 +169,21 @@ class Reader(Listener):
         self._gap = ""
 
     def _tell_reasoning(self, delta: str) -> None:
-        if delta and self._listener:
+        if delta and self._aloud:
             self._told_reasoning.append(delta)
             self._listener.reasoning(delta)
 
     def _tell_text(self, delta: str) -> None:
-        if delta and self._listener:
+        if delta and self._aloud:
             self._told_text.append(delta)
             self._listener.text(delta)
+
+
+def _loads(source: str) -> Any:
+    with contextlib.suppress(RecursionError):
+        if not is_too_deep(value := _decode(source)):
+            return value
+    raise ValueError("it is nested too deeply")
 
 
 def _names_tool(action: Any) -> bool:
