@@ -3,12 +3,14 @@
 import asyncio
 import json
 
+import pytest
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
 from longrein.control import Breakpoint, Interceptor
 from longrein.langgraph import GraphAgent
 from longrein.server import Server
+from longrein.threads.opening import open_store
 from tests.server import shop
 from tests.server.support import TOKEN, at, serving
 
@@ -64,6 +66,67 @@ async def test_an_end_user_cannot_move_a_run_out_from_under_its_runner():
         await ann.run("hi", copy, runner="lax", expect=403)
         assert (await agui(api, "lax", copy, "any", {"approved": True}))["code"] == "Conflict"
         assert (await api.run("hi", copy, runner="lax"))["status"] == "completed"
+
+
+async def race(*requests):
+    """The statuses of requests that are sent together."""
+
+    async def status(caller, path, body):
+        async with caller.request("POST", path, json=body) as response:
+            return response.status
+
+    return sorted(await asyncio.gather(*(status(*request) for request in requests)))
+
+
+@pytest.mark.parametrize("second", ["ann", "bob"])
+@pytest.mark.parametrize("servers", [1, 2])
+async def test_first_messages_that_race_leave_a_thread_one_runner_and_one_user(second, servers):
+    async def together(thread, user):  # each has found the id free by now
+        if next(arrivals, False):
+            await both.wait()
+
+    arrivals, both, store = iter([True, True]), asyncio.Barrier(2), open_store("threads.db")
+    one, other = shop.make(store, context=together), shop.make(store, "lax", context=together)
+    async with served(one, other) as here, served(shop.make("threads.db", "lax", context=together)) as there:
+        body = {"prompt": "hi", "thread": "t", "if_busy": "wait", "reply": "result"}
+        statuses = await race(
+            (here.named("ann"), "/api/runs", body | {"runner": "agent"}),
+            ((here, there)[servers - 1].named(second), "/api/runs", body | {"runner": "lax"}),
+        )
+        assert statuses == [200, 409 if second == "ann" else 404]
+        assert len((await here.get(at("t", "/history")))["messages"]) == 2
+
+
+async def test_first_messages_that_race_do_not_put_one_id_in_two_stores():
+    async with served(shop.make(context=lambda thread, user: asyncio.sleep(0.2)), shop.make(name="lax")) as api:
+        body, ann = {"prompt": "hi", "thread": "t", "reply": "result"}, api.named("ann")
+        assert await race(*((ann, "/api/runs", body | {"runner": name}) for name in ("agent", "lax"))) == [200, 409]
+        assert len((await api.get("/api/threads"))["threads"]) == 1
+
+
+async def test_an_end_user_has_a_limit_on_new_threads_and_forks():
+    agent = shop.make("threads.db")
+    await agent.run("hi", thread="today", user="ann")
+    page = await agent.store.read("today")
+    await agent.store.append(page.info.replace(id="old", created=page.info.created - 90_000), page.entries)
+    async with serving(Server(agent, token=TOKEN, auth=shop.auth, max_user_threads=20)) as api:
+        ann, said = api.named("ann"), [{"id": "m", "role": "user", "content": "hi"}]
+        forks = [(await ann.post(at("old", "/fork")))["thread"] for _ in range(19)]
+        ways = {
+            at("old", "/fork"): {},
+            "/api/runs": {"prompt": "hi", "thread": "new"},
+            "/agui": {"threadId": "new", "runId": "r", "messages": said},
+            "/v1/chat/completions": {"messages": said},
+        }
+        for path, body in ways.items():
+            async with ann.request("POST", path, json=body) as refused:
+                assert refused.status == 429 and int(refused.headers["retry-after"]) > 80_000
+        await ann.run("hi", "today")
+        await api.named("bob").run("hi")
+        await api.run("hi", "given", user="ann")
+        for thread in "given", forks[0]:
+            await ann.ask("DELETE", at(thread))
+        await ann.run("hi")
 
 
 async def test_the_reason_for_a_cancel_does_not_get_around_the_interceptors():

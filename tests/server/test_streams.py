@@ -5,6 +5,7 @@ from pathlib import Path
 from longrein import Agent
 from longrein.server import Server
 from longrein.testing import Scripted
+from longrein.threads.memory import MemoryStore
 from tests.server import shop
 from tests.server.support import TOKEN, at, read, serving, stored, text_of
 from tests.support import eventually
@@ -60,6 +61,24 @@ async def test_the_runs_after_an_accepted_one_replay_no_earlier_child(api):
     assert list(by_thread(await api.events("t", tree="true", after=after))) == ["t"]
 
 
+async def test_going_on_from_an_id_reads_no_earlier_run(api, monkeypatch):
+    async def counted(self, *args, **options):
+        page = await read_page(self, *args, **options)
+        entries.extend(page.entries)
+        return page
+
+    for _ in range(30):
+        await api.run("hi", "t")
+    (pending,) = (await api.run("refund 1", "t"))["pending"]
+    entries, read_page, length = [], MemoryStore.read, (await api.get(at("t")))["length"]
+    monkeypatch.setattr(MemoryStore, "read", counted)
+    decision = next(event for event in await api.events("t", after=length - 3) if event["type"] == "decision")
+    assert decision["message"]["content"] == "Asking first."
+    resumed = await api.stream("POST", at("t", "/resume"), json={"approve": [pending["id"]], "reply": "stream"})
+    assert text_of(resumed) == "Got: refunded 1"
+    assert len(entries) < 60 < length
+
+
 async def test_a_run_outlives_its_connection(api):
     for reply in "stream", "result":
         body = {"prompt": f"work {reply}", "runner": "agent", "thread": reply, "reply": reply}
@@ -93,7 +112,7 @@ async def test_the_journal_is_paged_and_then_followed_until_the_thread_is_delete
 
 async def test_an_id_from_nowhere_is_refused(api):
     await api.run("hi", "t")
-    for after in "x", "-1", "999":
+    for after in "x", "-1", "999999999", "1,.:1":
         await api.get(at("t", "/events"), 400, after=after)
 
 

@@ -22,9 +22,12 @@ from longrein.threads.ids import check_name
 Action = Literal[
     "read", "run", "steer", "cancel", "fork", "delete", "approve", "edit", "debug", "report", "all_threads"
 ]
+"""Something that a caller may be allowed to do."""
 
 ALL_ACTIONS: frozenset[Action] = frozenset(get_args(Action))
+"""What the token's holder may do."""
 END_USER: frozenset[Action] = frozenset(["read", "run", "steer", "cancel", "fork", "delete"])
+"""What a caller may do by default, on their own threads."""
 
 #: A function of the request, sync or async, that returns a Caller, an end user's name, or None to refuse.
 Auth = Callable[[Request], Any]
@@ -32,6 +35,8 @@ Auth = Callable[[Request], Any]
 
 @dataclass(frozen=True)
 class Caller:
+    """Who made a request, and what they may do. An `auth=` hook returns one."""
+
     name: str
     can: Collection[Action] = END_USER
 

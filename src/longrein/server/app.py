@@ -25,13 +25,13 @@ from longrein.server.guard import Guard
 from longrein.server.recovery import recover_forever
 from longrein.server.refusals import Refusal, json_response
 from longrein.server.rest import OPERATIONS
-from longrein.server.service import Service, Slots
+from longrein.server.service import Service
 
 _INSPECTOR = Path(__file__).with_name("inspector")
 
 
 class Server:
-    """Run it with `serve`, or mount it and give the outer app its `lifespan`."""
+    """An ASGI app for these runners. Run it with `serve`, or mount it and give the outer app its `lifespan`."""
 
     def __init__(
         self,
@@ -43,6 +43,7 @@ class Server:
         max_body: int = 10 << 20,
         max_runs: int = 1000,
         max_user_runs: int = 20,
+        max_user_threads: int = 1000,
         drain: float = 15,
         grace: float = 10,
         descriptions: Mapping[str, str] | None = None,
@@ -52,8 +53,7 @@ class Server:
         origins = [origin.rstrip("/").lower() for origin in origins]
         if unfit := [origin for origin in origins if "://" not in origin]:
             raise UsageError(f"An origin is a scheme and a host, such as https://app.example.com, not {unfit[0]!r}.")
-        runs, streams = Slots("runs", max_runs, max_user_runs), Slots("streams", 5 * max_runs, 5 * max_user_runs)
-        self.service = Service(runners, Access(token, auth), runs, streams)
+        self.service = Service(runners, Access(token, auth), max_runs, max_user_runs, max_user_threads)
         #: The seconds that runs get to finish at a shutdown, and then those that started tools get.
         self.drain_seconds, self.grace_seconds = drain, grace
         self._recovery: asyncio.Task[None] | None = None
@@ -65,12 +65,12 @@ class Server:
             Route("/api/health", self._health),
             Route("/api/openapi.json", self._describe),
         ]
-        files = StaticFiles(directory=_INSPECTOR, html=True, check_dir=False)
+        files = StaticFiles(directory=_INSPECTOR, html=True)
 
         async def inspector(scope: Scope, receive: Receive, send: Send) -> None:
             if scope["type"] != "http":
                 return await router.not_found(scope, receive, send)
-            if scope["method"] not in ("GET", "HEAD") or "\0" in scope["path"] or not _INSPECTOR.is_dir():
+            if scope["method"] not in ("GET", "HEAD") or "\0" in scope["path"]:
                 raise HTTPException(404)
             await files(scope, receive, send)
 
@@ -83,6 +83,7 @@ class Server:
 
     @property
     def token(self) -> str | None:
+        """The operator's credential. With `auth=`, there is one only if it was given."""
         return self.service.access.token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

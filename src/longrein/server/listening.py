@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import socket
 import sys
 from typing import TYPE_CHECKING
@@ -35,15 +34,13 @@ def serve(app: "Server", host: str, port: int) -> None:
     try:
         listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        reason = str(error.strerror or error).partition(" (while")[0]
         raise UsageError(f"Cannot listen on {host}, port {port}: {reason}. Choose another --port or --host.") from None
     with listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # which its connections inherit
         name = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host) or (f"[{host}]" if ":" in host else host)
         link = f"http://{name}:{listener.getsockname()[1]}/"
-        if app.token and (
-            app.service.access.generated or sys.stdout.isatty()
-        ):  # a secret that was set stays out of logs
+        if app.token and (app.service.access.generated or sys.stdout.isatty()):  # one that was set stays out of logs
             link += f"#token={quote(app.token, '')}"
         print(harmless(f"Serving {', '.join(app.service.runners) or 'the store'} at {link}"), flush=True)
         patience = int(app.drain_seconds + app.grace_seconds) + 3  # then a client that has stopped reading is cut off

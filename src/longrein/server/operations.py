@@ -15,11 +15,10 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from longrein import _json
-from longrein.errors import UsageError
 from longrein.runs import Runner
 from longrein.server.access import Action, Caller
 from longrein.server.guard import body_of
-from longrein.server.refusals import Failure, json_response
+from longrein.server.refusals import Failure, decoding, json_response
 from longrein.server.service import Service
 from longrein.server.streams import EventStream
 from longrein.threads import ThreadInfo
@@ -65,13 +64,11 @@ class Operation:
 
     async def answer(self, service: Service, request: Request) -> Response:
         call, given = Call(service, await service.authorize(request, self.action), request), {}
-        try:
+        with decoding():
             if self.query:
                 given["query"] = msgspec.convert(dict(request.query_params), self.query, strict=False)
             if self.body:
                 given["body"] = _json.decode(await body_of(request) or b"{}", self._decoder)
-        except (ValueError, RecursionError) as error:
-            raise UsageError(f"The request cannot be read: {error!s:.300}") from None
         value = await self.handler(call, **given)
         return value if isinstance(value, Response) else json_response(value, self.statuses.get(type(value), 200))
 

@@ -1,7 +1,6 @@
 """Resumes the runs that a dead or drained server left. The lease decides which of several servers gets each."""
 
 import asyncio
-from functools import partial
 from math import inf
 from time import monotonic, time
 from typing import Any
@@ -25,7 +24,7 @@ SUSPECT_CRASHES = 3
 
 async def recover_forever(service: Service) -> None:
     remote = [runner for runner in service.runners.values() if runner.executor]
-    await asyncio.gather(_recover_here(service), *map(_resubmit_forever, remote))
+    await asyncio.gather(_Recovery(service).forever(), *map(_resubmit_forever, remote))
 
 
 async def _resubmit_forever(runner: Runner[Any]) -> None:
@@ -45,48 +44,49 @@ async def _resubmit_forever(runner: Runner[Any]) -> None:
         await asyncio.sleep(FLEET_SWEEP_SECONDS)
 
 
-async def _recover_here(service: Service) -> None:
-    readers, recovery = [reader for reader in service.readers if reader.store.shared], _Recovery(service)
-    not_before: dict[ThreadInfo, float] = {}  # a thread that changes has another info, and so gets another try
-    while readers and service.runners and not service.draining:
-        try:
-            crashed = {info: it for it in readers for info in await it.threads(status="crashed", limit=ALL)}
-            not_before = {info: not_before[info] for info in not_before.keys() & crashed.keys()}
-            recovery.crashes = {info: count for info, count in recovery.crashes.items() if info in crashed}
-            due = {
-                info: runner
-                for info, reader in reversed(crashed.items())
-                if (runner := service.runners.get(info.runner)) and runner.store is reader.store
-                if not runner.executor and not_before.get(info, 0) <= monotonic()
-            }
-            not_before |= zip(due, await asyncio.gather(*(recovery.attempt(due[it], it) for it in due)), strict=True)
-        except StoreError as error:
-            log.warning("Could not look for crashed runs: %s", error)
-        await asyncio.sleep(SWEEP_SECONDS)
-
-
 class _Recovery:
-    def __init__(self, service: Service) -> None:
-        self.crashes: dict[ThreadInfo, int] = {}
-        self._service, self._alone_until = service, 0.0
-        self._suspect: Run[Any] | None = None
+    """A thread that changes has another info, and so is counted and tried afresh."""
 
-    async def attempt(self, runner: Runner[Any], info: ThreadInfo) -> float:
+    def __init__(self, service: Service) -> None:
+        self._service, self._readers = service, [reader for reader in service.readers if reader.store.shared]
+        self._crashes: dict[ThreadInfo, int] = {}
+        self._not_before: dict[ThreadInfo, float] = {}
+        self._suspect: Run[Any] | None = None
+        self._alone_until = 0.0
+
+    async def forever(self) -> None:
+        while self._readers and self._service.runners and not self._service.draining:
+            try:
+                await self._sweep()
+            except StoreError as error:
+                log.warning("Could not look for crashed runs: %s", error)
+            await asyncio.sleep(SWEEP_SECONDS)
+
+    async def _sweep(self) -> None:
+        crashed = {
+            info: runner
+            for reader in self._readers
+            for info in reversed(await reader.threads(status="crashed", limit=ALL))
+            if (runner := self._service.runners.get(info.runner)) and runner.store is reader.store
+            if not runner.executor
+        }
+        self._crashes = {info: count for info, count in self._crashes.items() if info in crashed}
+        self._not_before = {info: self._not_before.get(info, 0) for info in crashed}
+        due = [info for info, moment in self._not_before.items() if moment <= monotonic()]
+        self._not_before |= zip(due, await asyncio.gather(*(self._attempt(crashed[it], it) for it in due)), strict=True)
+
+    async def _attempt(self, runner: Runner[Any], info: ThreadInfo) -> float:
         """Returns when to try again, should the thread stay as it is."""
         try:
-            if info not in self.crashes:
-                self.crashes[info] = await count_crashes(runner.store, info.id)
-            if (crashes := self.crashes[info]) >= MOST_CRASHES:
+            if info not in self._crashes:
+                self._crashes[info] = await count_crashes(runner.store, info.id)
+            if (crashes := self._crashes[info]) >= MOST_CRASHES:
                 await give_up(runner.store, info, crashes)
                 return 0
-            if (
-                crashes >= SUSPECT_CRASHES
-                and self._suspect
-                and not self._suspect.done
-                and monotonic() < self._alone_until
-            ):
+            occupied = self._suspect and not self._suspect.done and monotonic() < self._alone_until
+            if crashes >= SUSPECT_CRASHES and occupied:
                 return 0
-            run = self._service.launch(None, partial(runner.recover, info.id))
+            run = self._service.recover(None, runner, info.id)
             if crashes >= SUSPECT_CRASHES:
                 self._suspect, self._alone_until = run, monotonic() + RETRY_SECONDS
             async with asyncio.timeout(RETRY_SECONDS):

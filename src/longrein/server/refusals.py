@@ -1,7 +1,8 @@
 """What a client is told when a request fails."""
 
+import contextlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Self
 
 import msgspec
@@ -72,6 +73,14 @@ class Refusal(Exception):
 
     def response(self) -> Response:
         return json_response(Failure(Problem(self.kind, self.message)), self.status, self.headers)
+
+
+@contextlib.contextmanager
+def decoding() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RecursionError) as error:
+        raise errors.UsageError(f"The request cannot be read: {error!s:.300}") from None
 
 
 def json_response(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -2,15 +2,17 @@
 
 import asyncio
 import contextlib
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Unpack
 
 from starlette.requests import Request
 
 from longrein.errors import LongreinError, Released, UsageError
+from longrein.messages import Prompt
 from longrein.runs import Run, Runner
+from longrein.runs.options import RunOptions
 from longrein.server.access import Access, Action, Caller
+from longrein.server.limits import Slots, check_new_thread
 from longrein.server.refusals import Refusal, log
 from longrein.threads import ThreadInfo
 from longrein.threads.ids import LONGEST_NAME, check_name
@@ -20,38 +22,17 @@ from longrein.threads.store import ALL
 MOST_WAITING = 20
 
 
-class Slots:
-    """A limit on the whole, and a lower one on each end user, so that one of them cannot shut the others out."""
-
-    def __init__(self, what: str, most: int, each: int) -> None:
-        if min(most, each) < 1:
-            raise UsageError(f"The limits on {what} must be 1 or more.")
-        self._what, self._most, self._each = what, most, each
-        self._total, self._taken = 0, Counter[str | None]()
-
-    def check(self, user: str | None, elsewhere: int = 0) -> None:
-        """`elsewhere` is how many this user has besides those that are held here."""
-        if self._total >= self._most:
-            raise Refusal(429, f"The server is at its limit of {self._most} {self._what}.")
-        if user is not None and self._taken[user] + elsewhere >= self._each:
-            raise Refusal(429, f"You are at your limit of {self._each} {self._what}.")
-
-    @contextlib.contextmanager
-    def hold(self, user: str | None, elsewhere: int = 0) -> Iterator[None]:
-        self.check(user, elsewhere)
-        self._total += 1
-        self._taken[user] += 1
-        try:
-            yield
-        finally:
-            self._total -= 1
-            self._taken[user] -= 1
-            if not self._taken[user]:
-                del self._taken[user]
+class _Going(NamedTuple):
+    runner: Runner[Any]
+    keeper: asyncio.Task[None]
 
 
 class Service:
-    def __init__(self, runners: Sequence[Runner[Any]], access: Access, runs: Slots, streams: Slots) -> None:
+    def __init__(
+        self, runners: Sequence[Runner[Any]], access: Access, max_runs: int, max_user_runs: int, max_user_threads: int
+    ) -> None:
+        if min(max_runs, max_user_runs, max_user_threads) < 1:
+            raise UsageError("max_runs=, max_user_runs= and max_user_threads= must be 1 or more.")
         if not runners or not all(isinstance(runner, Runner) for runner in runners):
             raise UsageError(f"A server takes one or more agents, teams or other runners, not {runners!r:.80}.")
         #: Those that have code behind them. A bare Runner only brings its store.
@@ -61,13 +42,15 @@ class Service:
                 raise UsageError(f"Two runners are named {runner.name!r}. Give each its own name=.")
         #: One for each store.
         self.readers = [Runner[str](store=store) for store in {id(r.store): r.store for r in runners}.values()]
-        self.access, self.runs, self.streams = access, runs, streams
+        self.access, self._max_user_threads = access, max_user_threads
+        self.runs = Slots("runs", max_runs, max_user_runs)
+        self.streams = Slots("streams", 5 * max_runs, 5 * max_user_runs)
         #: The steering messages on their way to each thread's inbox.
         self.steering = Slots("steering messages that wait on one thread", ALL, MOST_WAITING)
         self.draining = False
         #: Set once the runs have ended or been let go, when streams should close.
         self.closed = asyncio.Event()
-        self._going: dict[Run[Any], asyncio.Task[None]] = {}
+        self._going: dict[Run[Any], _Going] = {}
 
     async def authorize(self, request: Request, action: Action | None) -> Caller:
         caller = await self.access.identify(request)
@@ -101,6 +84,7 @@ class Service:
     async def runner_for(self, caller: Caller, name: str | None, thread: str | None) -> Runner[Any]:
         """The runner for a new message: the one that is named, or else the thread's own."""
         if thread is None or (found := await self.look_up(thread, None)) is None:
+            await self.check_new_thread(caller)
             return self.runner(name)
         own, info = found
         if caller.user not in (None, info.user):
@@ -112,19 +96,39 @@ class Service:
             caller.require("edit")
         return runner
 
-    def launch(self, user: str | None, begin: Callable[[], Run[Any]]) -> Run[Any]:
+    async def check_new_thread(self, caller: Caller) -> None:
+        if caller.user:
+            await check_new_thread(self.readers, caller.user, self._max_user_threads)
+
+    def start(self, caller: Caller, runner: Runner[Any], prompt: Prompt, **options: Unpack[RunOptions]) -> Run[Any]:
+        """Another first message may have taken the thread's id since `runner_for` looked, so this checks again."""
+        if len(self.readers) > 1 and (thread := options.get("thread")):
+            for run, going in self._going.items():
+                if run.thread == thread and going.runner.store is not runner.store:
+                    raise Refusal(409, f"Thread {thread!r} belongs to a runner that has another store.")
+        options["take_over"] = "edit" in caller.can
+        return self._launch(caller.user, runner, lambda: runner.start(prompt, **options))
+
+    def resume(self, caller: Caller, runner: Runner[Any], thread: str, **options: Any) -> Run[Any]:
+        options |= {"by": caller.name, "vet": caller.vet, "user": caller.user}
+        return self._launch(caller.user, runner, lambda: runner.resume(thread, **options))
+
+    def recover(self, user: str | None, runner: Runner[Any], thread: str, **options: Any) -> Run[Any]:
+        return self._launch(user, runner, lambda: runner.recover(thread, **options))
+
+    def _launch(self, user: str | None, runner: Runner[Any], begin: Callable[[], Run[Any]]) -> Run[Any]:
         """Calls `begin` if there is room. The run counts until it ends, and does not depend on the request's task."""
         self.check_open()
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.runs.hold(user))
             run = begin()
-            self._going[run] = asyncio.create_task(self._keep(run, stack.pop_all()))
+            self._going[run] = _Going(runner, asyncio.create_task(self._keep(run, stack.pop_all())))
         return run
 
     async def ended(self, run: Run[Any]) -> None:
         """Unlike awaiting the run itself, cancelling this leaves it going."""
-        if keeper := self._going.get(run):
-            await asyncio.wait([keeper])
+        if going := self._going.get(run):
+            await asyncio.wait([going.keeper])
 
     def check_open(self) -> None:
         if self.draining:
@@ -133,7 +137,7 @@ class Service:
     async def drain(self, patience: float, grace: float) -> None:
         self.draining = True
         if self._going:
-            await asyncio.wait(self._going.values(), timeout=patience)
+            await asyncio.wait([going.keeper for going in self._going.values()], timeout=patience)
         await asyncio.gather(*(runner.release(grace=grace) for runner in self.runners.values()))
         self.closed.set()
 

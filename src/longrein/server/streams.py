@@ -26,6 +26,12 @@ GOING = "running", "queued", "crashed"
 HEARTBEAT_SECONDS = 15.0
 _CRASHED_POLL_SECONDS = 0.25
 _CHUNK_BYTES = 1 << 16
+HEARTBEAT = b":\n\n"
+
+
+def data(value: object) -> bytes:
+    """One message of an event stream."""
+    return b"data: %b\n\n" % _json.encode(value)
 
 
 async def follow(
@@ -84,7 +90,7 @@ async def messages(root: Tail, events: AsyncGenerator[Event | None], always: boo
     """What `follow` gives, as the chunks of an event stream."""
 
     def word(kind: str, status: str) -> bytes:
-        return b"data: %b\n\n" % _json.encode({"type": kind, "thread": root.thread, "status": status})
+        return data({"type": kind, "thread": root.thread, "status": status})
 
     chunk, status, loop = bytearray(), "", asyncio.get_running_loop()
     sent, ended, caught_up = loop.time(), "idle", False
@@ -93,12 +99,12 @@ async def messages(root: Tail, events: AsyncGenerator[Event | None], always: boo
             async for event in events:
                 caught_up = event is None
                 if event:
-                    chunk += b"id: %b\ndata: %b\n\n" % (root.cursor.encode(), _json.encode(event))
+                    chunk += b"id: %b\n%b" % (root.cursor.encode(), data(event))
                     ended = event.status if type(event) is RunEnded and event.thread == root.thread else ended
                 elif root.info and root.info.status != status:
                     chunk += word("status", status := root.info.status)
                 elif not chunk and loop.time() - sent > HEARTBEAT_SECONDS - 1:
-                    chunk += b":\n\n"
+                    chunk += HEARTBEAT
                 if chunk and (caught_up or len(chunk) > _CHUNK_BYTES):
                     yield bytes(chunk)
                     chunk, sent = bytearray(), loop.time()

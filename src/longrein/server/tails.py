@@ -7,6 +7,7 @@ A cursor is the root's position, then that of each child that may still grow: `1
 import re
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from math import inf, nextafter
+from typing import Self
 
 from longrein.errors import UsageError
 from longrein.events import (
@@ -25,18 +26,35 @@ from longrein.threads import Page, Store, ThreadInfo
 from longrein.threads.reading import not_found
 from longrein.threads.transcript import read_entry
 
-_PAGE_ENTRIES, _PAGE_BYTES = 500, 1 << 18
+_FIRST_PAGE, _PAGE_ENTRIES, _PAGE_BYTES = 8, 500, 1 << 18
 
 Positions = Mapping[str, tuple[int, int]]
 
-_PART = re.compile(r"(?:([0-9.]+):)?([0-9]{1,9})(?:[+ ]([0-9]))?")  # in a query, an unescaped + reads as a space
+# In a query, an unescaped + reads as a space.
+_PART = re.compile(r"(?:([0-9]{1,9}(?:\.[0-9]+)*):)?([0-9]{1,9})(?:[+ ]([0-9]))?")
 
 
-def parse_cursor(cursor: str) -> Positions:
+def _parse_cursor(cursor: str) -> Positions:
     parts = [_PART.fullmatch(part) for part in (cursor or "0").split(",")]
     if not all(parts):
         raise UsageError(f"{cursor!r:.80} is not the id of an event.")
     return {part[1] or "": (int(part[2]), int(part[3] or 0)) for part in parts if part}
+
+
+async def before_run(store: Store, thread: str, seq: int) -> int:
+    """The number of entries before the run that holds this entry. It reads back only that far."""
+    limit = _FIRST_PAGE
+    while seq > 1 and (page := await store.read(thread, after := max(0, seq - limit), seq - after)):
+        for place, body in reversed(list(enumerate(page.entries, after))):
+            if type(read_entry(body, place + 1, [], [])) is RunStarted:
+                return place
+        seq, limit = min(after, page.info.length), _next_limit(page, limit)
+    return 0
+
+
+def _next_limit(page: Page, limit: int) -> int:
+    fitting = _PAGE_BYTES * len(page.entries) // (sum(map(len, page.entries)) or 1)
+    return max(1, min(fitting, 4 * limit, _PAGE_ENTRIES))
 
 
 class Tail:
@@ -54,7 +72,7 @@ class Tail:
     ) -> None:
         self.store, self.thread = store, thread
         self.info: ThreadInfo | None = None
-        self._stale, self._limit = True, 8
+        self._stale, self._limit = True, _FIRST_PAGE
         self._offered: Page | None = None
         self._path, self._seen, self._tree, self._key = path, seen, tree, key
         self._position = seen.get(key, (after, 0))
@@ -64,9 +82,21 @@ class Tail:
         self._reasoning: list[str] = []
         self._children: dict[str, Tail] = {}
 
-    def skip_earlier_runs(self) -> None:
-        """For a position just before a `run_start`, which nothing earlier bears on."""
-        self._read = self._position[0]
+    @classmethod
+    def of_run(cls, store: Store, thread: str, runner: str, after: int) -> Self:
+        """The tree from the `run_start` that follows these entries, which nothing earlier bears on."""
+        tail = cls(store, thread, (runner,), {}, True, after=after)
+        tail._read = after
+        return tail
+
+    @classmethod
+    async def from_cursor(cls, store: Store, info: ThreadInfo, cursor: str, tree: bool) -> Self:
+        """It reads again from the start of the cursor's run, or of an older one whose child the cursor names."""
+        tail = cls(store, info.id, (info.runner,), seen := _parse_cursor(cursor), tree)
+        tail.info = info  # so that a new thread with the same id, maybe another user's, is never read in its place
+        oldest = min([tail._position[0] + 1, *(int(key.partition(".")[0]) for key in seen if key)])
+        tail._read = await before_run(store, info.id, oldest)
+        return tail
 
     def expire(self, appended: Page | None = None) -> None:
         """Notes that there may be entries that it has not read."""
@@ -151,8 +181,7 @@ class Tail:
         self._ahead = [self._decode(body) for body in page.entries][::-1]
         if self._read < page.info.length:
             self.expire()
-            fitting = _PAGE_BYTES * len(page.entries) // sum(map(len, page.entries))
-            self._limit = max(1, min(fitting, 4 * self._limit, _PAGE_ENTRIES))
+            self._limit = _next_limit(page, self._limit)
         return bool(self._ahead)
 
     def _decode(self, body: bytes) -> Event:

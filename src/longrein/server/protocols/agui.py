@@ -1,6 +1,7 @@
 """AG-UI: a request is a new message on a thread, or the answers to its interrupts."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,19 +14,17 @@ from starlette.responses import Response
 
 from longrein.errors import UsageError
 from longrein.messages import Content, Image
-from longrein.runs import Run, Runner
-from longrein.runs.feed import OnEvent
+from longrein.runs import Runner
+from longrein.runs.options import RunOptions
 from longrein.server.access import Caller
 from longrein.server.guard import body_of
 from longrein.server.protocols.agui_events import Narrator
-from longrein.server.protocols.attended import Attended, reviews_answer, untrusted
+from longrein.server.protocols.attended import Attended, Begin, reviews_answer, untrusted
 from longrein.server.refusals import Refusal
 from longrein.server.service import Service
-from longrein.server.streams import EventStream
+from longrein.server.streams import HEARTBEAT, EventStream
 from longrein.threads.reading import Reading
 from longrein.threads.turn import Turn
-
-Begin = Callable[[OnEvent], Run[Any]]
 
 _ABANDONED = "the user abandoned it"
 _encode = EventEncoder().encode
@@ -59,10 +58,10 @@ async def _chunks(
     narrator = Narrator(asked, reviews_answer(runner), may_edit="edit" in caller.can)
 
     def told() -> bytes:
-        return "".join(map(_encode, narrator.take())).encode() or b":\n\n"
+        return "".join(map(_encode, narrator.take())).encode() or HEARTBEAT
 
     try:
-        async with Attended(service, caller, await _intent(service, caller, runner, asked)) as attended:
+        async with Attended(service, await _intent(service, caller, runner, asked)) as attended:
             async for events in attended.batches():
                 for event in events:
                     narrator.hear(event)
@@ -75,32 +74,20 @@ async def _chunks(
 
 
 async def _intent(service: Service, caller: Caller, runner: Runner[Any], asked: ag.RunAgentInput) -> Begin:
-    thread, entries = asked.thread_id, asked.resume or []
-    said = [message for message in asked.messages if not message.subagent_run_id]
+    thread, said = asked.thread_id, [message for message in asked.messages if not message.subagent_run_id]
     last = said[-1] if said and said[-1].role == "user" else None
-    if entries:
-        await (reading := Reading(runner.store, thread)).refresh(caller.user)
-        if reading.existing.runner != runner.name:
-            raise Refusal(409, f"The run on thread {thread!r} is {reading.existing.runner!r}'s. Resume it there.")
-        turn = reading.transcript.turns[-1]
-        pending = {item.id: item for item in turn.pending}
-        answered = {entry.interrupt_id for entry in entries}
-        if len(answered) < len(entries) or (answered & pending.keys() and pending.keys() - answered):
-            raise UsageError(f"resume must answer each open interrupt once: {', '.join(pending)}.")
-        current = answered & pending.keys()
-        if any(entry.status == "resolved" for entry in entries):
-            if current:
-                caller.require("approve")
-            if "approve" in caller.can:
-                given = _decisions(turn, [e for e in entries if e.status == "resolved" or e.interrupt_id in pending])
-                return lambda hear: runner.resume(
-                    thread, by=caller.name, vet=caller.vet, user=caller.user, on_event=hear, **given
-                )
-        elif current:
+    if entries := asked.resume:
+        resolves = any(entry.status == "resolved" for entry in entries)
+        turn = await _turn(caller, runner, thread)
+        current = _answered(turn, entries)
+        if resolves and (current or "approve" in caller.can):
+            caller.require("approve")
+            return partial(service.resume, caller, runner, thread, **_decisions(turn, entries))
+        if current:
             caller.require("cancel")
             await runner.cancel(thread, _ABANDONED, user=caller.user)
-        if last is None or any(entry.status == "resolved" for entry in entries):
-            return lambda hear: runner.recover(thread, on_event=hear)  # which only tells what came of the run
+        if resolves or last is None:
+            return partial(service.recover, caller.user, runner, thread)  # which only tells what came of the run
     if last is None:
         raise UsageError("messages must end with the user's message, unless resume answers interrupts.")
     found = await service.look_up(thread, caller.user)
@@ -109,15 +96,29 @@ async def _intent(service: Service, caller: Caller, runner: Runner[Any], asked: 
         raise Refusal(409, f"The thread has open interrupts, which resume must answer: {waiting}.", "Paused")
     roles = "system", "developer", "user", "assistant"
     history = None if found else untrusted((it.role, _content(it.content)) for it in said[:-1] if it.role in roles)
-    prompt = _content(last.content)
-    return lambda hear: runner.start(
-        prompt, thread=thread, history=history, user=caller.user, if_busy="refuse", on_event=hear
-    )
+    options: RunOptions = {"thread": thread, "history": history, "user": caller.user, "if_busy": "refuse"}
+    return partial(service.start, caller, runner, _content(last.content), **options)
+
+
+async def _turn(caller: Caller, runner: Runner[Any], thread: str) -> Turn:
+    await (reading := Reading(runner.store, thread)).refresh(caller.user)
+    if reading.existing.runner != runner.name:
+        raise Refusal(409, f"The run on thread {thread!r} is {reading.existing.runner!r}'s. Resume it there.")
+    return reading.transcript.turns[-1]
+
+
+def _answered(turn: Turn, entries: list[ag.ResumeEntry]) -> bool:
+    """Whether these answer the open interrupts, and not earlier ones."""
+    pending, answered = [item.id for item in turn.pending], {entry.interrupt_id for entry in entries}
+    current = not answered.isdisjoint(pending)
+    if len(answered) < len(entries) or (current and not answered.issuperset(pending)):
+        raise UsageError(f"resume must answer each open interrupt once: {', '.join(pending)}.")
+    return current
 
 
 def _decisions(turn: Turn, entries: list[ag.ResumeEntry]) -> dict[str, Any]:
-    approve, deny, edit, answers = [], {}, {}, {}
-    for entry in entries:
+    approve, deny, edit, answers, pending = [], {}, {}, {}, {item.id for item in turn.pending}
+    for entry in (entry for entry in entries if entry.status == "resolved" or entry.interrupt_id in pending):
         id, verdict = entry.interrupt_id, Verdict(False, reason=_ABANDONED)
         if entry.status == "resolved":
             if id in turn.asked and turn.asked[id].point == "interrupt":

@@ -12,11 +12,12 @@ from longrein.errors import LeaseLost, Released
 from longrein.events import Event, ReasoningDelta, TextDelta
 from longrein.messages import AssistantMessage, Content, Message, Pending, UserMessage
 from longrein.runs import Result, Run, Runner
-from longrein.runs.feed import OnEvent
-from longrein.server.access import Caller
 from longrein.server.refusals import Refusal
 from longrein.server.service import Service
 from longrein.server.streams import HEARTBEAT_SECONDS
+
+#: A start, resume or recovery by the service, which lacks only its `on_event=`.
+Begin = Callable[..., Run[Any]]
 
 GONE = "the client went away"
 _BATCH_SECONDS = 0.02  # as often as a screen is drawn; a write for each delta of a fast model costs more than the run
@@ -28,9 +29,9 @@ class Attended:
     #: Whether any tool has started, in the run or below it.
     acted = False
 
-    def __init__(self, service: Service, caller: Caller, begin: Callable[[OnEvent], Run[Any]]) -> None:
-        self._service, self._heard, self._news = service, list[Event](), asyncio.Event()
-        self.run = service.launch(caller.user, lambda: begin(self._hear))
+    def __init__(self, service: Service, begin: Begin) -> None:
+        self._heard, self._news = list[Event](), asyncio.Event()
+        self.run = begin(on_event=self._hear)
         self._ended = asyncio.create_task(service.ended(self.run))
         self._ended.add_done_callback(lambda _: self._news.set())
 

@@ -24,9 +24,9 @@ from longrein.server.access import Caller
 from longrein.server.guard import body_of
 from longrein.server.protocols.attended import GONE, Attended, reviews_answer, untrusted, waiting_on
 from longrein.server.protocols.drafts import Delta, Draft
-from longrein.server.refusals import Refusal, json_response, log
+from longrein.server.refusals import Refusal, decoding, json_response, log
 from longrein.server.service import Service
-from longrein.server.streams import EventStream, while_connected
+from longrein.server.streams import HEARTBEAT, EventStream, data, while_connected
 from longrein.threads import edits
 from longrein.threads.reading import look_up
 
@@ -116,11 +116,9 @@ def routes(service: Service) -> list[Route]:
 
 class Completion:
     def __init__(self, service: Service, caller: Caller, body: bytes) -> None:
-        try:
+        with decoding():
             given = _json.decode(body)
             self._asking = asking = msgspec.convert(given, Asking)
-        except (ValueError, RecursionError) as error:
-            raise Refusal(400, f"The request cannot be read: {error!s:.300}") from None
         self._service, self._caller, self._runner = service, caller, _runner(service, asking.model)
         self._ignored = _ignored(given, self._runner)
         said = [(message.role, _content(message)) for message in asking.messages]
@@ -144,29 +142,29 @@ class Completion:
 
     async def _chunks(self) -> AsyncGenerator[bytes]:
         def chunk(delta: Delta, finish: str | None = None) -> bytes:
-            return _data(self._envelope("chat.completion.chunk", {"delta": delta, "finish_reason": finish}))
+            return data(self._envelope("chat.completion.chunk", {"delta": delta, "finish_reason": finish}))
 
         async with contextlib.aclosing(self._deltas()) as deltas:
             yield chunk(await anext(deltas))  # an error up to here still gets its own status
             try:
                 async for delta in deltas:
-                    yield chunk(delta) if delta else b":\n\n"
+                    yield chunk(delta) if delta else HEARTBEAT
             except Exception as error:
-                yield _data(_failure(Refusal.of(error)))
+                yield data(_failure(Refusal.of(error)))
                 return
         last = chunk({}, self._finish)
         if (self._asking.stream_options or {}).get("include_usage"):
-            last += _data(self._envelope("chat.completion.chunk") | {"usage": _counts(self._usage)})
+            last += data(self._envelope("chat.completion.chunk") | {"usage": _counts(self._usage)})
         yield last + b"data: [DONE]\n\n"
 
     async def _deltas(self) -> AsyncGenerator[Delta]:
         """The life of the run. The first delta comes once it has begun, and an empty one is a heartbeat."""
-        runner, user = self._runner, self._caller.user or self._asking.user or None
+        service, caller, runner = self._service, self._caller, self._runner
+        user = caller.user or self._asking.user or None
         draft, begun = Draft(runner, bool(self._asking.stream)), False
+        await service.check_new_thread(caller)
         attended = Attended(
-            self._service,
-            self._caller,
-            lambda hear: runner.start(self._prompt, history=self._history, user=user, on_event=hear),
+            service, partial(service.start, caller, runner, self._prompt, history=self._history, user=user)
         )
         self._thread, self._created = attended.run.thread, int(time())
         try:
@@ -261,7 +259,3 @@ def _counts(usage: Usage) -> dict[str, Any]:
 def _failure(refusal: Refusal) -> dict[str, Any]:
     kind = _TYPES.get(refusal.status, "invalid_request_error" if refusal.status < 500 else "server_error")
     return {"error": {"message": refusal.message, "type": kind, "param": None, "code": refusal.kind}}
-
-
-def _data(value: object) -> bytes:
-    return b"data: %b\n\n" % _json.encode(value)

@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib.metadata import version
 from typing import Any, TextIO
 
@@ -24,11 +25,12 @@ from starlette.types import Receive, Scope, Send
 from longrein._json import well_formed
 from longrein.errors import Paused, UsageError
 from longrein.runs import Result, Runner
+from longrein.runs.options import RunOptions
 from longrein.server.access import OPERATOR, Access, Caller
 from longrein.server.protocols import check_descriptions
 from longrein.server.protocols.attended import Attended, waiting_on
 from longrein.server.refusals import Refusal
-from longrein.server.service import Service, Slots
+from longrein.server.service import Service
 from longrein.threads.reading import not_found
 
 _CALLER = "longrein.caller"
@@ -89,13 +91,15 @@ class Tools:
                 if (await self._service.find(asked.thread, caller.name))[0] is not runner:
                     raise not_found(asked.thread)
                 thread = asked.thread
-            if thread and not asked.message:
+            else:
+                await self._service.check_new_thread(caller)
+            if thread and not asked.message:  # this never revives a paused run, and to stop waiting cancels nothing
                 caller.require("read")
-                return _outcome(await self._last_outcome(caller, runner, thread))
-            options: dict[str, Any] = {"thread": thread, "user": caller.name, "if_busy": "refuse"}
-            async with Attended(
-                self._service, caller, lambda hear: runner.start(asked.message or "", on_event=hear, **options)
-            ) as attended:
+                await self._service.ended(run := self._service.recover(caller.user, runner, thread))
+                return _outcome(await run)
+            options: RunOptions = {"thread": thread, "user": caller.name, "if_busy": "refuse"}
+            begin = partial(self._service.start, caller, runner, asked.message or "", **options)
+            async with Attended(self._service, begin) as attended:
                 beats = 0
                 async for events in attended.batches():
                     thread = attended.run.thread
@@ -109,12 +113,6 @@ class Tools:
             )
         except Exception as error:
             return _report("failed", Refusal.of(error).message, thread)
-
-    async def _last_outcome(self, caller: Caller, runner: Runner[Any], thread: str) -> Result[Any]:
-        """It never revives a paused run, and to stop waiting here cancels nothing."""
-        run = self._service.launch(caller.user, lambda: runner.recover(thread))
-        await self._service.ended(run)
-        return await run
 
 
 def _read(arguments: object) -> Arguments:
@@ -175,8 +173,7 @@ class Http:
 
 async def serve_stdio(runners: Sequence[Runner[Any]], descriptions: Mapping[str, str], wire: TextIO) -> None:
     """Serves until standard input ends or a signal comes, and then cancels the runs that are going."""
-    slots = Slots("runs", _MOST_STDIO_RUNS, _MOST_STDIO_RUNS)
-    service = Service(runners, Access(None, lambda request: None), slots, slots)
+    service = Service(runners, Access(None, lambda request: None), _MOST_STDIO_RUNS, 1, 1)  # it has no end users
     check_descriptions(service, descriptions)
     server = Tools(service, descriptions).server
 

@@ -10,7 +10,7 @@ from longrein.control.prices import price
 from longrein.events import Decision, Event
 from longrein.server.operations import Call, Operations
 from longrein.server.streams import EventStream, follow, messages
-from longrein.server.tails import Tail, parse_cursor
+from longrein.server.tails import Tail
 
 api = Operations()
 
@@ -60,9 +60,7 @@ async def follow_events(call: Call, query: Following) -> EventStream:
 
 async def _tail(call: Call, cursor: str, tree: bool) -> Tail:
     runner, info = await call.thread()
-    tail = Tail(runner.store, info.id, (info.runner,), parse_cursor(cursor), tree)
-    tail.info = info  # so that a new thread with the same id, maybe another user's, is never read in its place
-    return tail
+    return await Tail.from_cursor(runner.store, info, cursor, tree)
 
 
 async def _priced(call: Call, events: AsyncGenerator[E]) -> AsyncGenerator[E]:

@@ -11,7 +11,7 @@ from longrein.runs.claim import DEFAULT_GRACE, IfBusy, IfPaused
 from longrein.server.operations import Body, Call, Operations
 from longrein.server.service import with_code
 from longrein.server.streams import EventStream, follow, messages
-from longrein.server.tails import Tail
+from longrein.server.tails import Tail, before_run
 from longrein.threads.edits import Stopped
 from longrein.threads.store import ALL
 
@@ -57,24 +57,23 @@ async def start_run(call: Call, body: NewRun) -> Accepted | Outcome | EventStrea
     runner = await service.runner_for(call.caller, body.runner, body.thread)
     if body.reply == "stream":
         service.streams.check(call.caller.user)
-    run = service.launch(
-        call.caller.user,
-        lambda: runner.start(
-            body.prompt,
-            thread=body.thread,
-            history=body.history,
-            user=user,
-            key=call.request.headers.get("idempotency-key"),
-            if_busy=body.if_busy,
-            if_paused=body.if_paused,
-        ),
+    run = service.start(
+        call.caller,
+        runner,
+        body.prompt,
+        thread=body.thread,
+        history=body.history,
+        user=user,
+        key=call.request.headers.get("idempotency-key"),
+        if_busy=body.if_busy,
+        if_paused=body.if_paused,
     )
     if not isinstance(started := await anext(run.watch(), None), RunStarted):  # it was refused, or cancelled in line
         await run
         return await _outcome(call, runner, run)
-    tail = Tail(runner.store, run.thread, (runner.name,), {"": (started.seq - 1, 0)}, tree=True)
-    tail.skip_earlier_runs()
-    return await _reply(call, body.reply, runner, run, tail, started.run, started.seq - 1)
+    if body.reply == "stream":
+        return _stream(call, Tail.of_run(runner.store, run.thread, runner.name, started.seq - 1), started.run)
+    return Accepted(run.thread, started.seq - 1) if body.reply == "accepted" else await _outcome(call, runner, run)
 
 
 class Decisions(Body):
@@ -97,27 +96,22 @@ async def resume_run(call: Call, body: Decisions) -> Accepted | Outcome | EventS
     if body.step:
         caller.require("debug")
     with_code(runner, info)
-    tail = Tail(runner.store, info.id, (runner.name,), {}, tree=True)
+    tail = None
     if body.reply == "stream":
         call.service.streams.check(caller.user)
-        async for _ in tail.advance():
+        tail = Tail.of_run(runner.store, info.id, runner.name, await before_run(runner.store, info.id, info.length))
+        async for _ in tail.advance():  # to the end of what is stored, in each child too
             pass
     decisions = {name: getattr(body, name) for name in ("approve", "deny", "edit", "answer", "step")}
-    run = call.service.launch(
-        caller.user, lambda: runner.resume(info.id, by=caller.name, vet=caller.vet, user=caller.user, **decisions)
-    )
-    await run.accepted()
-    tail.expire_all()
-    return await _reply(call, body.reply, runner, run, tail, info.run, info.length)
+    await (run := call.service.resume(caller, runner, info.id, **decisions)).accepted()
+    if tail:
+        tail.expire_all()
+        return _stream(call, tail, info.run)
+    return Accepted(run.thread, info.length) if body.reply == "accepted" else await _outcome(call, runner, run)
 
 
-async def _reply(
-    call: Call, reply: Reply, runner: Runner[Any], run: Run[Any], tail: Tail, id: str, after: int
-) -> Accepted | Outcome | EventStream:
-    if reply == "stream":
-        events = follow(tail, call.service.closed, run=id)
-        return EventStream(call.service, call.caller.user, messages(tail, events))
-    return Accepted(run.thread, after) if reply == "accepted" else await _outcome(call, runner, run)
+def _stream(call: Call, tail: Tail, run: str) -> EventStream:
+    return EventStream(call.service, call.caller.user, messages(tail, follow(tail, call.service.closed, run=run)))
 
 
 async def _outcome(call: Call, runner: Runner[Any], run: Run[Any]) -> Outcome:

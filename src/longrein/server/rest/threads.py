@@ -153,7 +153,9 @@ async def fork_thread(call: Call, body: Forking) -> Copy:
     runner, info = await call.thread()
     if info.parent:  # the copy would be a root, out from under its parent's interceptors and limits
         call.caller.require("edit")
-    return Copy(await runner.fork(info.id, at=body.at, user=call.caller.user))
+    with call.service.runs.hold(call.caller.user):  # or any number at once could pass the check
+        await call.service.check_new_thread(call.caller)
+        return Copy(await runner.fork(info.id, at=body.at, user=call.caller.user))
 
 
 class Deleted(Struct):
