@@ -106,7 +106,7 @@ def _tidy(node: Any, depth: int) -> Any:
         if not is_list and type(key) is not str:
             odd_keys = True
     if odd_keys:
-        node = {key if type(key) is str else json.dumps(key): value for key, value in node.items()}
+        node = {key if type(key) is str else json.dumps(key, default=str): value for key, value in node.items()}
     if not is_list and "<<" in node:
         given = node.pop("<<")
         for merged in given if isinstance(given, list) else [given]:

@@ -76,6 +76,9 @@ class Usage(Value, frozen=True):
             self.reasoning_tokens + other.reasoning_tokens,
         )
 
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(*map(operator.sub, msgspec.structs.astuple(self), msgspec.structs.astuple(other)))
+
 
 class Spend(Value, frozen=True):
     """What counts against a run's limits. `cost` is counted only under a cost limit."""
@@ -87,6 +90,9 @@ class Spend(Value, frozen=True):
 
     def __add__(self, other: "Spend") -> "Spend":
         return Spend(*map(operator.add, msgspec.structs.astuple(self), msgspec.structs.astuple(other)))
+
+    def __sub__(self, other: "Spend") -> "Spend":
+        return Spend(*map(operator.sub, msgspec.structs.astuple(self), msgspec.structs.astuple(other)))
 
 
 _ALPHANUMERIC = bytes.maketrans(b"+/", b"xy")

@@ -26,7 +26,7 @@ async def clear(run: Execution, tool: Tool, call: ToolCall) -> Cleared:
 
     Raises ToolError for bad arguments, and Suspended if it has to wait for a person.
     """
-    holds = run.turn.holds_on(call.id) if run.turn.asked else []
+    holds = run.turn.holds_on(call.id)
     if holds:
         held: Pending | None = holds[-1]
         # A guard may have been added while the call waited. It can block the call, but not change what was decided on.

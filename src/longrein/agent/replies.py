@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import hashlib
 import io
 from collections.abc import Awaitable, Sequence
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from longrein import _workers
+from longrein import _json, _workers
 from longrein.agent import fitting
 from longrein.control.cache import Cache, Entry
 from longrein.control.prices import price
@@ -60,7 +61,7 @@ class Replies(Listener):
             return reply, Entry(key, reply, tuple(changed)) if reply.finish == "stop" else None
 
         instructions, day = split_date(request.instructions)
-        asked = instructions, [_gist(message) for message in request.messages], request.tools, request.output
+        asked = instructions, _history_digest(request), request.tools, request.output
         model, hooks = self._info.replace(route=""), [hook.name for hook in self._after]
         key = digest(self._run.user, model, hooks, request.final, asked)
         found = await cache.get_or_make(key, make, day + self._info.route)
@@ -160,6 +161,15 @@ class Replies(Listener):
 
     def served_by(self, info: ModelInfo) -> None:
         self._info, self._measure.name = info, info.name
+
+
+def _history_digest(request: Request) -> str:
+    """Each message is hashed once, however many requests it is in."""
+    hashed, hasher = request.memo.get(_history_digest) or (0, hashlib.blake2b())
+    for message in request.messages[hashed:]:
+        hasher.update(_json.encode(_gist(message)))
+    request.memo[_history_digest] = len(request.messages), hasher
+    return hasher.hexdigest()
 
 
 def _gist(message: Message) -> object:

@@ -70,11 +70,19 @@ class Snapshot:
             clone = type(value).__new__(type(value), *value.args)  # its __init__ may want other arguments
             vars(clone).update(vars(value))
             return clone
-        return copy.deepcopy(value.replace(memo={}) if self.point == "before_model" else value)
+        if self.point == "before_model":
+            return copy.deepcopy(value.replace(messages=(), memo={})).replace(messages=tuple(map(_own, value.messages)))
+        return copy.deepcopy(value)
 
     @cached_property
     def history(self) -> list[Message]:
-        return copy.deepcopy(self._history())
+        return list(map(_own, self._history()))
+
+
+def _own(message: Message) -> Message:
+    """A copy, where one is needed: all of a message is immutable but its `native` values."""
+    parts = (message, *getattr(message, "calls", ()))
+    return message if all(part.native is None for part in parts) else copy.deepcopy(message)
 
 
 class Breakpoint(Hook):

@@ -242,5 +242,7 @@ async def _take_lease(
 
 async def _replay(run: Execution, reading: Reading, turn: Turn) -> None:
     """Tells the run's listeners what the turn has done so far."""
-    again = Reading(reading.store, reading.thread)
-    await run.relay((await again.refresh(None))[turn.start.seq - 1 : reading.transcript.length], turn)
+    if run.listened:
+        await (again := Reading(reading.store, reading.thread)).skip_runs_before(turn.start.seq)
+        entries = await again.refresh(None)
+        await run.relay([entry for entry in entries if turn.start.seq <= entry.seq <= reading.transcript.length], turn)

@@ -102,7 +102,7 @@ def _book(parent: Execution, child: str, run: Execution, via: str) -> None:
         pending = () if run.error else tuple(item.replace(via=(via, *item.via)) for item in run.result.pending)
         if pending:
             parent.waiting_below[child] = pending
-        parent.journal.add(ChildEnded(child, "failed" if run.error else run.result.status, run.spend(), pending))
+        parent.journal.add(ChildEnded(child, "failed" if run.error else run.result.status, run.turn.spend(), pending))
 
 
 class RunnerTool(Tool):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from longrein.control.observers import Line
 from longrein.errors import LeaseLost, Released, StoreError, ThreadBusy, UsageError
 from longrein.events import Event, ToolsFound
-from longrein.messages import Pending, Spend
+from longrein.messages import Pending
 from longrein.runs import callers, life
 from longrein.runs.claim import DEFAULT_GRACE, Resume, Start
 from longrein.runs.feed import Feed, OnEvent
@@ -93,6 +93,7 @@ class Execution(Scope):
         parent = above if isinstance(above, Execution) else None
         self.parent: Execution | None = parent
         self.caller = callers.current()
+        self.metered: bool = bool(parent and (parent.metered or parent.runner.limits.budgeted))
         self.stream = stream or bool(listeners)
         self.stepping: bool = parent.stepping if parent else stepping
         self.executor: Executor | None = parent.executor if parent else executor
@@ -147,15 +148,17 @@ class Execution(Scope):
             run = run.caller
         return False
 
-    def spend(self) -> Spend:
-        """What the run has used so far, with all of its children."""
-        return self.turn.spend({name: run.spend() for name, run in self.children.items() if hasattr(run, "turn")})
+    def on_spending(self) -> None:
+        """Keeps the runs above up to date, so that a budget is checked without a walk through all of their children."""
+        if self.metered and self.parent:
+            self.parent.turn.book(self.thread[len(self.parent.thread) + 1 :], self.turn.spend())
+            self.parent.on_spending()
 
     def check_budgets(self, for_model: bool) -> None:
         if self.parent or self.runner.limits.budgeted:
             for run in self.ancestry:
                 if run.runner.limits.budgeted:
-                    run.runner.limits.check(run.spend(), for_model)
+                    run.runner.limits.check(run.turn.spend(), for_model)
 
     # For whoever waits for it or stops it.
 

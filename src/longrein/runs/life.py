@@ -34,6 +34,8 @@ async def live(run: Execution, intent: Start | Resume) -> None:
                     raise asyncio.CancelledError
                 intent.if_busy = "refuse"
             run.turn = await intent.claim(run, reading)
+            if run.metered:  # after a crash, it has spent more than its parent's journal says
+                run.on_spending()
             if run.holding:
                 await _work(run, intent)
         except asyncio.CancelledError:

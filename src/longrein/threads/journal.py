@@ -17,6 +17,9 @@ from msgspec.structs import replace
 from longrein import _json
 from longrein.errors import LeaseLost, StoreError
 from longrein.events import (
+    Aside,
+    ChildEnded,
+    Compacted,
     Decision,
     Event,
     ReasoningDelta,
@@ -37,16 +40,20 @@ from longrein.threads.reading import Reading
 from longrein.threads.store import Page, ThreadInfo
 
 _MADE_HERE = frozenset([StepStarted, ToolStarted])  # of values that were checked before
+_SPENDING = frozenset([StepStarted, Decision, Compacted, ChildEnded, Aside])
 
 
 class Holder(Protocol):
     path: tuple[str, ...]
     #: Whether anyone listens.
     listened: bool
+    #: Whether what it spends counts against the budget of a run above it.
+    metered: bool
     publish: Callable[[list[Event]], None]
 
     def stop(self, reason: str, grace: float, *, inherited: bool) -> None: ...
     def on_failure(self, error: Exception) -> None: ...
+    def on_spending(self) -> None: ...
 
 
 class _Entry(msgspec.Struct, eq=False, gc=False):
@@ -86,7 +93,7 @@ class Journal:
         self._store, self._thread, self._path = reading.store, reading.thread, holder.path
         # Weakly, so that a run is freed as soon as it ends and makes no work for the garbage collector.
         self._holder, self._publish, self._listened = weakref.ref(holder), holder.publish, holder.listened
-        self._loop = asyncio.get_running_loop()
+        self._metered, self._loop = holder.metered, asyncio.get_running_loop()
         self._queue: list[_Entry] = []
         self._waiters: list[tuple[_Entry, asyncio.Future[None]]] = []
         self._writer: asyncio.Task[None] | None = None
@@ -205,6 +212,8 @@ class Journal:
         self._queue.append(_Entry(event, _stamp_and_encode(event), heard, only_if, takes))
         if not only_if:
             self.transcript.apply(event)
+            if self._metered and type(event) in _SPENDING and (holder := self._holder()):
+                holder.on_spending()
 
     def _end_chunk(self) -> None:
         if kind := self._kind:

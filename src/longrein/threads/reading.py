@@ -6,10 +6,10 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator
 
 from longrein.errors import ThreadNotFound
-from longrein.events import Event, as_heard
+from longrein.events import Event, RunStarted, as_heard
 from longrein.threads import inbox, watch
 from longrein.threads.store import ALL, Store, ThreadInfo
-from longrein.threads.transcript import Transcript
+from longrein.threads.transcript import Transcript, read_entry
 
 
 def not_found(thread: str) -> ThreadNotFound:
@@ -50,6 +50,16 @@ class Reading:
             raise not_found(self.thread)
         return self.info
 
+    async def skip_runs_before(self, seq: int) -> None:
+        """Begins at a run that had started by that entry. Nothing earlier bears on its events, only on the history."""
+        span = 32
+        while span < seq and (page := await self.store.read(self.thread, seq - span, span)):
+            for passed, body in enumerate(page.entries, seq - span):
+                if type(read_entry(body, passed + 1, [], [])) is RunStarted:
+                    self.info, self.transcript.length = page.info, passed
+                    return
+            span *= 4
+
     async def refresh(self, user: str | None) -> list[Event]:
         """Catches up with the store, and returns the new entries. Raises if the thread is another user's."""
         page = await self.store.read(self.thread, self.transcript.length)
@@ -77,7 +87,7 @@ async def replay(
     store: Store, thread: str, after: int, user: str | None, follow: tuple[str, ...]
 ) -> AsyncIterator[Event]:
     """The thread's events past `after`, and new ones for as long as its status is one of `follow`."""
-    reading = Reading(store, thread)
+    await (reading := Reading(store, thread)).skip_runs_before(after)
     while True:
         before = reading.info
         entries = await reading.refresh(user)

@@ -78,14 +78,16 @@ class Transcript:
         self.newest: Event | None = None
         self.turns: list[Turn] = []
         self.keyed: dict[str, Turn] = {}
-        #: The settled history. The list only grows: an edit makes a new one.
+        #: The settled history. Once `freeze` has shared the list, it only grows: an edit makes a new one.
         self.messages: list[Message] = []
-        #: What the model sees of it, with the memo in which models keep their encoding of that.
-        self.window = self.messages
+        self._frozen = False
+        self._window: list[Message] | None = None  # after a cut, once it has been asked for
+        #: Where models keep their encoding of the window.
         self.memo: dict[Any, Any] = {}
         self.compacted: Compacted | None = None
         #: The newest reply's calls, until all of them have results.
         self.calls: tuple[ToolCall, ...] = ()
+        self._unanswered: set[str] = set()
         self.started: dict[str, ToolCall] = {}
         self.results: dict[str, ToolMessage] = {}
         #: The tools that searches found, oldest first.
@@ -141,12 +143,11 @@ class Transcript:
         elif type(event) is Compacted:
             self.turns[-1].usage += event.usage
             self.turns[-1].cost += event.cost
-            self.compacted = event
-            self._reframe()
+            self.compacted, self._window, self.memo = event, None, {}
         elif type(event) is ToolsFound:
             self.found = dict.fromkeys(list(dict.fromkeys([*self.found, *event.names]))[-MOST_FOUND:])
         elif type(event) is Held:
-            self.turns[-1].asked[event.pending.id] = event.pending
+            self.turns[-1].ask(event.pending)
         elif type(event) is Decided:
             self._decide(event)
         elif type(event) is Forked:
@@ -154,8 +155,8 @@ class Transcript:
         elif type(event) is ChildStarted:
             self.turns[-1].children.setdefault(event.child, Spend())
         elif type(event) is ChildEnded:
-            self.turns[-1].children[event.child] = event.spend
-            self.turns[-1].asked.update((pending.id, pending) for pending in event.pending)
+            self.turns[-1].book(event.child, event.spend)
+            self.turns[-1].ask(*event.pending)
         elif type(event) is Planned:
             turn = self.turns[-1]
             turn.plan = turn.last_plan = event.plan
@@ -182,14 +183,14 @@ class Transcript:
 
     def freeze(self) -> Callable[[], list[Message]]:
         """The live history as it is now, for the price of a copy only if it is asked for."""
-        messages, count, unfinished = self.messages, len(self.messages), self._unfinished()
+        messages, count, unfinished, self._frozen = self.messages, len(self.messages), self._unfinished(), True
         return lambda: messages[:count] + unfinished
 
     def _end(self, event: RunEnded) -> None:
         turn = self.turns[-1]
         turn.end = event
-        for pending in event.pending:
-            turn.asked[pending.id] = pending
+        if event.pending:
+            turn.ask(*event.pending)
         if event.answer is not None and self.reply and not self.calls:
             self._rewrite(-1, event.answer)
         elif event.answer is not None:
@@ -221,27 +222,30 @@ class Transcript:
                 del turn.decided[held.id]
 
     def _rewrite(self, index: int, text: str) -> None:
-        self.messages = self.messages[:]
-        self.messages[index] = self.messages[index].with_text(text)
-        self._reframe()
+        if index != -1 or not self.reply:  # no request has had the newest reply in it
+            self.memo = {}
+        if self._frozen:
+            self.messages, self._frozen = self.messages[:], False
+        self.messages[index], self._window = self.messages[index].with_text(text), None
 
     def _add(self, message: Message) -> None:
         if not isinstance(message, ToolMessage):
             self._close_calls()
             self._settle([message])
             if isinstance(message, AssistantMessage):
-                self.calls = message.calls
-        elif message.call_id in self.results or all(call.id != message.call_id for call in self.calls):
+                self.calls, self._unanswered = message.calls, {call.id for call in message.calls}
+        elif not self.calls or message.call_id not in self._unanswered:
             raise UsageError(f"The tool result for {message.call_id!r} does not follow a call with that id.")
         else:
+            self._unanswered.remove(message.call_id)
             self.results[message.call_id] = message
             if len(self.results) == len(self.calls):
                 self._close_calls()
 
     def _settle(self, messages: list[Message]) -> None:
         self.messages += messages
-        if self.window is not self.messages:
-            self.window += messages
+        if self._window:
+            self._window += messages
 
     def _close_calls(self) -> None:
         if self.calls:
@@ -289,14 +293,15 @@ class Transcript:
         if event.key:
             self.keyed[event.key] = turn
 
-    def _reframe(self) -> None:
-        """Rebuilds the window. System messages, and the prompt of a run that the cut falls in, outlive a cut."""
-        self.window, self.memo = self.messages, {}
-        if (compacted := self.compacted) and compacted.cut:
+    @property
+    def window(self) -> list[Message]:
+        """What the model sees. System messages, and the prompt of a run that a cut falls in, outlive the cut."""
+        if not self._window and (compacted := self.compacted) and compacted.cut:
             cut, summary = compacted.cut, compacted.summary
             kept: list[Message] = [message for message in self.messages[:cut] if isinstance(message, SystemMessage)]
             kept.append(
                 notice(f"Summary of the earlier conversation:\n{summary}" if summary else "Earlier messages left out.")
             )
             kept += [self.messages[turn.prompt] for turn in self.turns if turn.prompt < cut < (turn.last or cut + 1)]
-            self.window = kept + self.messages[cut:]
+            self._window = kept + self.messages[cut:]
+        return self._window or self.messages

@@ -1,7 +1,5 @@
 """One run as its thread's journal tells it, across all of its resumes."""
 
-from collections.abc import Mapping
-
 import msgspec
 
 from longrein.events import Cancelled, Decided, RunEnded, RunStarted
@@ -21,12 +19,15 @@ class Turn(msgspec.Struct, gc=False):
     tool_calls: int = 0
     usage: Usage = Usage()
     cost: float = 0.0
-    #: What each child had used when it last ended.
+    #: What each child had used when it was last booked, and the sum of those.
     children: dict[str, Spend] = {}
+    delegated: Spend = Spend()
 
     #: All that it, or a run below it, has waited on, and the decisions, by id.
     asked: dict[str, Pending] = {}
     decided: dict[str, Decided] = {}
+    #: Those of `asked` that keep a call from running, by the call's id and then their own.
+    holds: dict[str, dict[str, Pending]] = {}
 
     #: A team's plan until its answer, and the states of its members. A late steering message starts another round.
     plan: Plan | None = None
@@ -47,12 +48,22 @@ class Turn(msgspec.Struct, gc=False):
         """Its own, without those of the runs below it."""
         return [item for item in self.asked.values() if not item.via and item.id not in self.decided]
 
+    def ask(self, *items: Pending) -> None:
+        for item in items:
+            self.asked[item.id] = item
+            if item.call and item.is_call:
+                self.holds.setdefault(item.call.id, {})[item.id] = item
+
     def holds_on(self, call_id: str) -> list[Pending]:
-        return [item for item in self.asked.values() if item.call and item.call.id == call_id and item.is_call]
+        return list(self.holds[call_id].values()) if call_id in self.holds else []
 
     def verdict_on(self, call_id: str) -> Decided | None:
         holds = self.holds_on(call_id)
         return self.decided.get(holds[-1].id) if holds else None
 
-    def spend(self, live: Mapping[str, Spend] = {}) -> Spend:
-        return sum({**self.children, **live}.values(), Spend(self.usage, self.steps, self.tool_calls, self.cost))
+    def book(self, child: str, spend: Spend) -> None:
+        self.delegated += spend - self.children.get(child, Spend())
+        self.children[child] = spend
+
+    def spend(self) -> Spend:
+        return Spend(self.usage, self.steps, self.tool_calls, self.cost) + self.delegated
