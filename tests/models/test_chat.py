@@ -262,3 +262,12 @@ async def test_a_whole_reply_may_be_padded():
 async def test_a_reply_of_the_wrong_shape(reply):
     with pytest.raises(ProviderError):
         await read(OpenAIChat, reply)
+
+
+@pytest.mark.parametrize("arguments", [A, " "])
+async def test_a_plain_reply_reads_the_same_as_one_with_an_empty_unknown_field(arguments):
+    fields = {"tool_calls": [chat_call("f", arguments)], "refusal": None, "annotations": []}
+    async with Server(chat_reply("a", **fields), chat_reply("a", unknown=None, **fields)) as server:
+        model = OpenAIChat("m", base_url=server.url)
+        plain, other = await ask(model), await ask(model)
+    assert plain == other.replace(calls=(other.calls[0].replace(id=plain.calls[0].id),))

@@ -20,7 +20,7 @@ CATEGORIES = {"401": "auth", "bad-key": "auth", "429": "rate_limit", "context": 
 
 if not WIRE.exists():
     pytest.skip("the recordings are absent", allow_module_level=True)
-ROWS = list(csv.DictReader((WIRE / "SOURCES.tsv").read_text().splitlines(), delimiter="\t"))
+ROWS = list(csv.DictReader((WIRE / "SOURCES.tsv").read_text("utf-8").splitlines(), delimiter="\t"))
 
 
 @pytest.mark.parametrize("pieces", [1, 7, 400])
@@ -40,7 +40,7 @@ async def test_recording(row, pieces):
         reply = await ask(model)
         await ask(model, *continued(reply))
     cached = reply.usage.cache_read_tokens + reply.usage.cache_write_tokens if kind is Anthropic else 0
-    assert json.loads(expected_file.read_text()) == {
+    assert json.loads(expected_file.read_bytes()) == {
         "text": reply.text,
         "tool_calls": [{"name": call.name, "arguments": call.args} for call in reply.calls],
         "input_tokens": reply.usage.input_tokens - cached,

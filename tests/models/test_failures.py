@@ -60,6 +60,12 @@ async def test_an_error_has_the_providers_words_and_request_id():
     assert str(caught.value) == "Bad temperature (127.0.0.1, HTTP 400, request req_7)"
 
 
+async def test_an_error_can_always_be_printed():
+    with pytest.raises(ModelError) as caught:
+        await read(OpenAIChat, whole({"error": "No \ud83d", "request_id": "\ud83d"}, 400))
+    assert str(caught.value) == "No \ufffd (127.0.0.1, HTTP 400, request \ufffd)"
+
+
 @pytest.mark.parametrize(("reply", "requests"), [(failure(500, "x"), 3), (failure(429, "x", "insufficient_quota"), 1)])
 async def test_only_transient_errors_are_retried_and_only_so_often(reply, requests):
     async with Server(reply) as server:

@@ -20,9 +20,11 @@ from tests.servers import Reply, anthropic_reply, chat_call, chat_reply, chunk, 
 
 DETAIL = {"type": "reasoning.text", "index": 0, "text": "Hm", "signature": "s"}
 CHAT = {"reasoning": "Hm", "reasoning_details": [DETAIL], "seal": {"a": "b"}, "tool_calls": [chat_call("f", mark=[1])]}
+CALL = [piece(1, "y", "g", ""), piece(1, arguments='{"a":'), piece(1, arguments="1}")]
 SAMPLES = {
+    "chat plain": (OpenAIChat, chat_reply("a", tool_calls=[chat_call("f")])),
     "chat whole": (OpenAIChat, chat_reply("a", **CHAT)),
-    "chat streamed": (OpenAIChat, stream(chunk("a"), chunk("b"), chunk(**CHAT), piece(1, "y", "g", "{}"), STOP)),
+    "chat streamed": (OpenAIChat, stream(chunk("a"), chunk("b"), chunk(**CHAT), *CALL, STOP)),
     "responses whole": (OpenAIResponses, test_responses.FORMS["whole"]),
     "responses streamed": (OpenAIResponses, test_responses.FORMS["no final output"]),
     "anthropic whole": (Anthropic, anthropic_reply(*test_anthropic.BLOCKS)),

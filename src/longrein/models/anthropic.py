@@ -17,7 +17,7 @@ from longrein.models.endpoint import Key
 from longrein.models.failures import is_too_deep
 from longrein.models.http import SCHEMA_REJECTED, UNSUPPORTED, HttpModel, Settings
 from longrein.models.providers import ANTHROPIC
-from longrein.models.writer import Item, Writer, call_input, call_name, parts_of
+from longrein.models.writer import Item, Writer, call_input, call_name, content_of, parts_of
 
 DEFAULT_MAX_TOKENS = 16_000
 LONGEST_WHOLE_REPLY = 21_333  # tokens: ten minutes' worth, beyond which Anthropic asks for streaming
@@ -61,8 +61,8 @@ class AnthropicWriter(Writer):
 
     def result(self, message: ToolMessage, call_id: str) -> None:
         block: Item = {"type": "tool_result", "tool_use_id": call_id}
-        if parts := parts_of(message):
-            block["content"] = [_block(part) for part in parts] if message.images else message.text
+        if parts_of(message):
+            block["content"] = content_of(message, _block)
         if message.outcome != "ok":
             block = {"content": "The tool failed.", **block, "is_error": True}  # an error may not be empty
         self._add_blocks("user", [block])

@@ -9,7 +9,7 @@ from longrein.models import native, schemas
 from longrein.models.base import Request
 from longrein.models.chat_reader import ChatReader
 from longrein.models.http import SCHEMA_REJECTED, UNSUPPORTED, HttpModel, Settings
-from longrein.models.writer import Item, Writer, call_arguments, call_name, parts_of
+from longrein.models.writer import Item, Writer, call_arguments, call_name, chat_part, content_of
 
 #: Kept with a reply, but strict servers reject them in a request.
 _OUTPUT_ONLY = {"annotations", "audio", "citations", "executed_tools", "images", "prefix", "parsed"}
@@ -43,7 +43,7 @@ class ChatWriter(Writer):
         self._show_images()
         if "alternating roles" in self.concessions and self.last.get("role") == "tool":
             self.add({"role": "assistant", "content": "OK."})
-        self._add_turn("user", [_part(part) for part in parts_of(message)] if message.images else message.text)
+        self._add_turn("user", content_of(message, chat_part))
 
     def assistant(self, message: AssistantMessage) -> None:
         self._show_images()
@@ -92,7 +92,9 @@ class ChatWriter(Writer):
             self.last["content"] += f"\n\n{content}"
         else:
             both = (self.last["content"], content)
-            self.last["content"] = [part for each in both for part in ([_part(each)] if type(each) is str else each)]
+            self.last["content"] = [
+                part for each in both for part in ([chat_part(each)] if type(each) is str else each)
+            ]
 
     def _accepted(self, fields: Item) -> Item:
         return {k: v for k, v in fields.items() if k not in _OUTPUT_ONLY and f"no {k}" not in self.concessions}
@@ -166,16 +168,10 @@ def _echo(message: AssistantMessage, kept: dict[str, Any]) -> Item:
     fields = dict(kept.get("fields", {}))
     if message.reasoning and (name := kept.get("reasoning_field")):
         if name == "content":
-            thinking = {"type": "thinking", "thinking": [_part(message.reasoning)]}
-            fields[name] = [thinking, _part(message.text)] if message.text else [thinking]
+            thinking = {"type": "thinking", "thinking": [chat_part(message.reasoning)]}
+            fields[name] = [thinking, chat_part(message.text)] if message.text else [thinking]
         else:
             fields[name] = message.reasoning
     if details := native.unpack(message)[0]:
         fields["reasoning_details"] = details
     return fields
-
-
-def _part(part: str | Image) -> Item:
-    if isinstance(part, str):
-        return {"type": "text", "text": part}
-    return {"type": "image_url", "image_url": {"url": part.url}}

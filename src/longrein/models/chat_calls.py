@@ -75,6 +75,14 @@ class Calls:
             keep_unknown(call.unknown, delta, _KNOWN)
         return bool(name or arguments)
 
+    def extend(self, index: int, arguments: str) -> bool:
+        """Reads a delta that has only these two, and returns True, if it plainly continues a call."""
+        call = self._newest.get(("", index))
+        if not call or not arguments or call.arguments.pieces == ["{}"]:
+            return False
+        call.arguments.pieces.append(arguments)
+        return True
+
     def _continued(self, index: Any, id_: str, name: str, arguments: str) -> _Call | None:
         """The call that a delta adds to, or None if it starts one. No single field can be trusted to tell."""
         same_id = self._newest.get((id_, _ANY_INDEX))

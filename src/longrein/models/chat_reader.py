@@ -1,14 +1,15 @@
 """Reads Chat Completions replies, as OpenAI and the many servers that imitate it write them."""
 
 import re
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 from longrein.errors import ProviderError
-from longrein.messages import AssistantMessage, Finish, Usage
+from longrein.messages import AssistantMessage, Finish, ToolCall, Usage
 from longrein.models.base import Listener, Request
 from longrein.models.chat_calls import Calls
+from longrein.models.chat_shapes import Arguments, Chunk, PlainReply, Text, Token
 from longrein.models.failures import Reported
 from longrein.models.native import Packer, Part, join_unknown, keep_unknown
 from longrein.models.reader import Reader, count
@@ -33,54 +34,18 @@ _FINISHES: dict[str, Finish] = {
 }
 _FAILED = re.compile("error|abort|insufficient_system_resource|malformed_function_call")
 
-
-class _Choice(msgspec.Struct, gc=False):
-    index: int | None = 0
-    delta: dict[str, Any] | None = None  # a dict, to see the fields that we don't know
-    message: dict[str, Any] | None = None
-    finish_reason: str | None = None
-    error: Any = None
-
-
-class _Chunk(msgspec.Struct, gc=False):
-    choices: list[_Choice] | None = None
-    usage: dict[str, Any] | None = None
-    x_groq: dict[str, Any] | None = None
-    model: str | None = None
-    error: Any = None
-    message: Any = None  # an error without its envelope
-
-
-class _Text(msgspec.Struct, gc=False, forbid_unknown_fields=True):
-    content: str = ""
-    role: str | None = None
-
-
-class _TextChoice(msgspec.Struct, gc=False):
-    delta: _Text
-    index: Literal[0] | None = 0
-    finish_reason: None = None
-    error: None = None
-
-
-class _Token(msgspec.Struct, gc=False):
-    """Decodes only a chunk that has nothing to read but text."""
-
-    choices: tuple[_TextChoice]
-    usage: None = None
-    x_groq: None = None
-    error: None = None
-
-
-_PLAIN = set(_Text.__struct_fields__)
-_TOKEN = msgspec.json.Decoder(_Token)
+_PLAIN = set(Text.__struct_fields__)
+_TEXT = msgspec.json.Decoder(Token[Text])
+_ARGUMENTS = msgspec.json.Decoder(Token[Arguments])
+_PLAIN_REPLY = msgspec.json.Decoder(PlainReply)
 
 
 class ChatReader(Reader):
-    decoder = msgspec.json.Decoder(_Chunk)
+    decoder = msgspec.json.Decoder(Chunk)
 
     _reasoning_field = ""
-    _started = _in_plain_text = False
+    _started = _in_plain_text = _in_arguments = False
+    _plain_calls: list[ToolCall] | None = None
 
     def __init__(self, request: Request, listener: Listener, model: str, origin: str) -> None:
         super().__init__(request, listener, model, origin)
@@ -90,6 +55,18 @@ class ChatReader(Reader):
         self._unknown: dict[str, list[Any]] = {}
 
     def read_whole(self, body: bytes) -> None:
+        try:
+            reply = _PLAIN_REPLY.decode(body)
+        except ValueError:
+            return self._read_any_whole(body)
+        said = reply.choices[0].message
+        self.say(said.content)
+        self.usage, self.model = _usage(reply.usage), reply.model or self.model
+        calls = said.tool_calls or ()
+        self._plain_calls = [ToolCall(c.function.name, c.function.arguments, provider_id=c.id) for c in calls]
+        self.complete = True
+
+    def _read_any_whole(self, body: bytes) -> None:
         chunk = self.decode(body, self.decoder)
         for choice in chunk.choices or ():
             if choice.message is not None:
@@ -101,7 +78,7 @@ class ChatReader(Reader):
 
     def read_events(self, events: list[bytes]) -> None:
         """Nearly every event holds one token and nothing else, and runs of those take a short cut."""
-        decode, tokens = _TOKEN.decode, list[str]()
+        decode, tokens = _TEXT.decode, list[str]()
         for event in events:
             if self._in_plain_text:
                 try:
@@ -110,11 +87,22 @@ class ChatReader(Reader):
                         continue
                 except ValueError:
                     self._in_plain_text = False
+            elif self._in_arguments and self._read_arguments(event):
+                continue
             if tokens:
                 tokens = self._say_all(tokens)
             super().read_events([event])
         if tokens:
             self._say_all(tokens)
+
+    def _read_arguments(self, event: bytes) -> bool:
+        try:
+            [call] = _ARGUMENTS.decode(event.removeprefix(b"data: ")).choices[0].delta.tool_calls
+        except ValueError:
+            return False
+        extended = self._calls.extend(call.index, call.function.arguments)
+        self.other_pieces += extended
+        return extended
 
     def _say_all(self, tokens: list[str]) -> list[str]:
         self.text += tokens
@@ -125,7 +113,7 @@ class ChatReader(Reader):
         self.ended = True
         self.complete |= self._started  # some servers never give a finish_reason
 
-    def read_event(self, event: _Chunk) -> None:
+    def read_event(self, event: Chunk) -> None:
         if event.error:
             raise Reported({"error": event.error})
         if event.model:
@@ -142,6 +130,7 @@ class ChatReader(Reader):
             if delta := choice.delta:
                 self._started = True
                 self._in_plain_text = not event.usage and "content" in delta and delta.keys() <= _PLAIN
+                self._in_arguments = not event.usage and bool(delta.get("tool_calls"))
                 self._read_delta(delta, whole=False)
             elif choice.message is not None and not self._started:  # later in a stream, it repeats the deltas
                 self._started = True
@@ -210,6 +199,8 @@ class ChatReader(Reader):
                 last[name] = value
 
     def message(self) -> AssistantMessage:
+        if self._plain_calls is not None:
+            return self.build(self._plain_calls, None)
         self.refusal = "".join(self._refusal)
         native: dict[str, Any] = {}
         if self._details:

@@ -1,6 +1,5 @@
 """One URL and its key: sends a request, feeds the reply to a reader, and words every failure without the key."""
 
-import errno
 import re
 from collections.abc import Awaitable, Callable, Mapping
 
@@ -111,7 +110,7 @@ def _network_error(cause: Exception, patience: float) -> ModelError:
         return ModelTimeout(f"The provider sent nothing for {STALL * patience:g} seconds but keep-alive pings.")
     if isinstance(cause, TimeoutError):
         return ModelTimeout(f"The provider sent nothing for {patience:g} seconds.")
-    if isinstance(cause, aiohttp.ClientConnectorError) and cause.errno == errno.ECONNREFUSED:
+    if isinstance(cause, aiohttp.ClientConnectorError) and isinstance(cause.__cause__, ConnectionRefusedError):
         return NetworkError(f"Cannot connect to {cause.host}:{cause.port}: connection refused. Is the server running?")
     lasting = isinstance(cause, aiohttp.ClientConnectorCertificateError) or getattr(cause, "status", 0) in (403, 407)
     return NetworkError(f"{type(cause).__name__}: {cause}".replace(" ssl:default", ""), transient=not lasting)

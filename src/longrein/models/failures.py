@@ -123,7 +123,7 @@ def redact(error: ModelError, secrets: Iterable[str | None]) -> ModelError:
     message = _json.well_formed(keys.sub("[redacted]", error.message))
     error.message = message if len(message) <= _LONGEST_MESSAGE else f"{message[:_LONGEST_MESSAGE]}..."
     error.args = (error.message,)
-    error.request_id = error.request_id and keys.sub("[redacted]", error.request_id)
+    error.request_id = error.request_id and _json.well_formed(keys.sub("[redacted]", error.request_id))[:200]
     return error
 
 

@@ -8,6 +8,7 @@ from longrein.errors import ModelError, UsageError
 from longrein.messages import AssistantMessage, Content
 from longrein.models.base import Listener, ModelInfo, Request
 from longrein.models.react import TextModel
+from longrein.models.writer import chat_part
 
 ChatFunction = Callable[[list[dict[str, Any]]], str | Awaitable[str]]
 
@@ -46,9 +47,4 @@ def _content(content: Content) -> str | list[dict[str, Any]]:
     texts = [part for part in content if isinstance(part, str)]
     if len(texts) == len(content):
         return "\n".join(texts)
-    return [
-        {"type": "text", "text": part}
-        if isinstance(part, str)
-        else {"type": "image_url", "image_url": {"url": part.url}}
-        for part in content
-    ]
+    return list(map(chat_part, content))

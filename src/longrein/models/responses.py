@@ -8,15 +8,15 @@ from longrein.models import native, schemas
 from longrein.models.base import Listener, Request
 from longrein.models.http import SCHEMA_REJECTED, UNSUPPORTED, HttpModel
 from longrein.models.responses_reader import ResponsesReader
-from longrein.models.writer import Item, Writer, call_arguments, call_name, parts_of
+from longrein.models.writer import Item, Writer, call_arguments, call_name, content_of
 
 
 class ResponsesWriter(Writer):
     def system(self, message: SystemMessage) -> None:
-        self.add({"role": "system", "content": _content(message)})
+        self.add({"role": "system", "content": content_of(message, _part)})
 
     def user(self, message: UserMessage) -> None:
-        self.add({"role": "user", "content": _content(message)})
+        self.add({"role": "user", "content": content_of(message, _part)})
 
     def assistant(self, message: AssistantMessage) -> None:
         calls = iter(message.calls)
@@ -28,7 +28,7 @@ class ResponsesWriter(Writer):
             self.add(item)
 
     def result(self, message: ToolMessage, call_id: str) -> None:
-        self.add({"type": "function_call_output", "call_id": call_id, "output": _content(message)})
+        self.add({"type": "function_call_output", "call_id": call_id, "output": content_of(message, _part)})
 
     def _own_items(self, message: AssistantMessage) -> list[Item]:
         """The reply as it came, or nothing: reasoning and the items that follow it are valid only together."""
@@ -99,10 +99,6 @@ def _plain_items(message: AssistantMessage) -> list[Item]:
     # The API lets a message go without its type, but llama.cpp does not.
     said: list[Item] = [{"type": "message", "role": "assistant", "content": text}] if text.strip() else []
     return said + [{"type": "function_call"} for _ in message.calls]
-
-
-def _content(message: SystemMessage | UserMessage | ToolMessage) -> str | list[Item]:
-    return [_part(part) for part in parts_of(message)] if message.images else message.text
 
 
 def _part(part: str | Image) -> Item:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -70,6 +70,8 @@ class Writer(ABC):
 
     def system_prompt(self, instructions: str) -> str:
         """The instructions and the system messages that open the history, as one."""
+        if not self._opening:
+            return "" if instructions.isspace() else instructions
         return "\n\n".join(filter(str.strip, [instructions, *self._opening]))
 
     def add(self, item: Item) -> None:
@@ -93,6 +95,20 @@ def parts_of(message: SystemMessage | UserMessage | ToolMessage) -> list[str | I
     """The content without blank text, which providers reject."""
     parts = (message.content,) if isinstance(message.content, str) else message.content
     return [part for part in parts if isinstance(part, Image) or part.strip()]
+
+
+def content_of(message: SystemMessage | UserMessage | ToolMessage, form: Callable[[str | Image], Item]) -> Any:
+    """The message's text or, if it has images, a list of its parts in the protocol's `form`."""
+    if isinstance(message.content, str):
+        return message.content
+    return list(map(form, parts_of(message))) if message.images else message.text
+
+
+def chat_part(part: str | Image) -> Item:
+    """In the form of Chat Completions, which model functions get too."""
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    return {"type": "image_url", "image_url": {"url": part.url}}
 
 
 def call_name(call: ToolCall) -> str:
