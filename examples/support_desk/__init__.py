@@ -1,0 +1,1 @@
+"""A support desk whose agent acts for the signed-in customer, and whose refunds wait for staff."""
