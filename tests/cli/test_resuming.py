@@ -40,7 +40,7 @@ def test_a_paused_run_prints_the_command_that_approves_it(thread):
 
 @pytest.mark.parametrize("url", ["postgresql://me:secret@db/x", "postgresql://db/x?password=secret"])
 def test_a_printed_command_holds_no_password(url):
-    assert command("chat", options={"--store": url, "--agent": None}) == "longrein chat --store URL"
+    assert command("chat", store=url, agent=None) == "longrein chat --store URL"
 
 
 def test_a_pause_in_memory_says_that_it_cannot_be_decided():

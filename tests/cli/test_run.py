@@ -2,7 +2,6 @@ import asyncio
 import json
 import signal
 import subprocess
-import sys
 
 import pytest
 from aiohttp import web
@@ -31,6 +30,7 @@ def project(tmp_path):
     (tmp_path / "app.py").write_text(APP)
     (tmp_path / "neighbour.py").write_text("def add(a: int, b: int):\n    return a + b\n")
     (tmp_path / "broken.py").write_text("\nraise KeyError('\\x1b[2J')\n")
+    (tmp_path / "script.py").write_text("raise SystemExit(0)")
     (tmp_path / "bad.env").write_text("A=1\n\nKEY: secret\n")
     (tmp_path / "wide.env").write_text("A=1\n", encoding="utf-16")
 
@@ -74,6 +74,17 @@ def test_events_as_json_lines():
 
 def test_the_prompt_from_standard_input():
     assert longrein("run", "-", "--agent", "app.py:echo", stdin="Grüße\nall").stdout == "Grüße\nall\n"
+
+
+def test_pipes_are_utf8_whatever_the_system_prefers(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")  # as on Windows
+    assert longrein("run", "-", "--agent", "app.py:echo", stdin="\ufeffGrüße 東京").stdout == "Grüße 東京\n"
+
+
+def test_a_traceback_on_request(monkeypatch):
+    monkeypatch.setenv("LONGREIN_TRACEBACK", "1")
+    done = longrein("run", "Hi.", "--agent", "broken.py")
+    assert (done.returncode, 'broken.py", line 2, in <module>' in done.stderr) == (2, True)
 
 
 def test_an_env_file_yields_to_the_environment(tmp_path, monkeypatch):
@@ -154,6 +165,7 @@ def test_the_report():
         (["Hi.", "--agent", "absent.py"], 2, "no file absent.py"),
         (["Hi.", "--agent", "absent:agent"], 2, "No module named 'absent'"),
         (["Hi.", "--agent", "broken.py"], 2, "broken.py, line 2"),
+        (["Hi.", "--agent", "script.py"], 2, "SystemExit: 0"),
         (["Hi.", "--agent", "app.py:agnet"], 2, "Its agents: agent, echo"),
         (["Hi.", "--agent", "app.py:add"], 2, "is a function, not an agent"),
         (["Hi.", "--agent", "app.py", "--model", "openai:x"], 2, "has its own model"),
@@ -181,20 +193,3 @@ def test_stopping_midway_is_quiet(stop, status):
         process.stdout.readline()
         process.send_signal(signal.SIGINT) if stop == "interrupt" else process.stdout.close()
         assert (process.stderr.read().strip(), process.wait()) == ("loading", status)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "words", "also_unused"),
-    [
-        (["--help"], "chat", {"asyncio", "msgspec", "longrein.runs"}),
-        (["threads", "list", *STORE], "Hi.", {"longrein.agent"}),
-    ],
-)
-def test_a_command_imports_only_what_it_uses(begin, arguments, words, also_unused):
-    begin("Hi.")
-    command = [sys.executable, "-X", "importtime", "-m", "longrein", *arguments]
-    done = subprocess.run(command, capture_output=True, text=True)
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    unused = {"aiohttp", "pydantic", "pydantic_core", "prompt_toolkit", "dotenv", "mistralrs", "psycopg", "psutil"}
-    assert words in done.stdout
-    assert imported & (unused | also_unused) == set()

@@ -42,6 +42,18 @@ def test_each_page_gives_the_command_for_the_next(begin):
     assert second.stderr == ""
 
 
+def test_the_store_is_found_through_the_agent(begin, folder):
+    begin("Hi.", "a")
+    begin("Hi.", "b")
+    (folder / "loud.py").write_text("import os, shop\nprint('loading')\nagent = shop.make(store=os.environ['PLACE'])")
+    (folder / "keys").write_text("PLACE=shop.db")
+    where = "--agent", "loud.py", "--env-file", "keys"
+    first = longrein("threads", "list", "--limit", "1", "--json", *where)
+    second = longrein(*shlex.split(first.stderr.partition("Next page: longrein ")[2]))
+    assert [info["id"] for page in (first, second) for info in json_lines(page)] == ["b", "a"]
+    assert longrein("threads", "delete", "a", *where).stdout == "deleted\n"
+
+
 def test_a_shared_store_of_any_kind(place):
     assert longrein("run", "Hi.", *SHOP, "--store", place, "--thread", "t").returncode == 0
     assert [info["id"] for info in json_lines(longrein("threads", "list", "--store", place, "--json"))] == ["t"]
@@ -121,7 +133,7 @@ def test_an_empty_file_stays_empty(folder):
     [
         (["list"], 2, "LONGREIN_STORE"),
         (["list", "--store", "shop.py"], 1, "not a Longrein store"),
-        (["list", *STORE, "--status", "asleep"], 2, "one of running"),
+        (["list", *STORE, "--status", "asleep"], 2, "'running', 'queued'"),
         (["list", *STORE, "--limit", "0"], 2, "--limit"),
         (["list", *STORE, "--after", "t"], 2, "cursor"),
         (["fork", "t", *STORE, "--at", "99"], 2, "from 1 to"),

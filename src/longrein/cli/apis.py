@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
+import difflib
 import json
+import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,17 +13,22 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from longrein._terminal import harmless
 from longrein.cli import options
 from longrein.cli.failures import FAILED
-from longrein.cli.loading import load_apis, load_env
+from longrein.cli.loading import load_env
 from longrein.cli.output import note, say, say_json
 from longrein.errors import ToolError, UsageError
+from longrein.messages import ToolCall
+from longrein.runs.asking import at_terminal
+from longrein.tools.offer import ToolSearch
 
 if TYPE_CHECKING:
+    from longrein.apis import Apis
     from longrein.apis.tool import OperationTool
 
 
-@click.command("list")
+@click.command()
 @click.argument("sources", nargs=-1, metavar="[SOURCE]...")
 @click.option("--search", metavar="WORDS", help="Only what the model would find with these words.")
 @click.option("--tag", "tags", metavar="TAG", multiple=True, help="Only operations with this tag.")
@@ -29,9 +37,8 @@ if TYPE_CHECKING:
 def list_tools(sources: tuple[str, ...], search: str | None, as_json: bool, **filters: tuple[str, ...]) -> None:
     """List the tools of these APIs, or of agents_map.yaml. A SOURCE is an alias, a path, a URL or NAME=SOURCE."""
     from longrein.apis.aliases import NAMES
-    from longrein.tools.offer import ToolSearch
 
-    tools = _tools(sources, **{key: given for key, given in filters.items() if given})
+    _, tools = load_apis(sources, **{key: given for key, given in filters.items() if given})
     if search is not None:
         by_name = {tool.name: tool for tool in tools}
         tools = [by_name[found.name] for found in ToolSearch(tools).find(search)]
@@ -52,13 +59,10 @@ def list_tools(sources: tuple[str, ...], search: str | None, as_json: bool, **fi
 @click.option("--json", "as_json", is_flag=True, help="Print it as one line of JSON.")
 def show(source: str, name: str | None, as_json: bool) -> None:
     """Show a tool as the model gets it. With no TOOL, show what the model is told about the API."""
-    import asyncio
-
+    toolset, tools = load_apis([source])
     if name is None:
-        toolset = load_apis([source])
-        asyncio.run(toolset.list_tools())
         return say_json({"instructions": toolset.instructions()}) if as_json else say(toolset.instructions())
-    tool = _find(_tools([source]), name)
+    tool = _find(tools, name)
     if as_json:
         return say_json(_facts(tool) | {"parameters": tool.parameters})
     say(f"{tool.name}  {_route(tool, tool.operation.base_url)}{'  (needs approval)' * bool(tool.approval)}\n")
@@ -75,14 +79,8 @@ def show(source: str, name: str | None, as_json: bool) -> None:
 @options.env_file
 def call(source: str, name: str, given: tuple[str, ...], yes: bool, env_file: Path | None, **settings: Any) -> None:
     """Call a tool, and print what the model would read. The status is 1 after an HTTP error."""
-    import asyncio
-
-    from longrein._terminal import harmless
-    from longrein.messages import ToolCall
-    from longrein.runs.asking import at_terminal
-
     load_env(env_file)
-    tool = _find(_tools([source], **settings), name)
+    tool = _find(load_apis([source], **settings)[1], name)
     try:
         args = tool.validate(ToolCall(name, json.dumps(_arguments(given))))
     except ToolError as error:
@@ -98,17 +96,17 @@ def call(source: str, name: str, given: tuple[str, ...], yes: bool, env_file: Pa
         sys.exit(FAILED)
 
 
-apis = click.Group("apis", [list_tools, show, call], help="See an API's tools, and try them.", no_args_is_help=False)
+def load_apis(sources: Iterable[str], **settings: Any) -> tuple[Apis, list[OperationTool]]:
+    """It reads them now, so that a wrong one is refused before a thread begins."""
+    from longrein.apis import apis  # after --env-file, since aiohttp reads SSL_CERT_FILE as it is imported
 
-
-def _tools(sources: Iterable[str], **settings: Any) -> list[OperationTool]:
-    import asyncio
-
-    return list(asyncio.run(load_apis(sources, **settings).list_tools()))
+    named = [(source, re.fullmatch(r"([\w-]+)=(.+)", source)) for source in sources]
+    places = [{it[1]: it[2]} if it and not Path(source).exists() else source for source, it in named]
+    toolset = apis(*places, **settings)
+    return toolset, list(asyncio.run(toolset.list_tools()))
 
 
 def _find(tools: list[OperationTool], name: str) -> OperationTool:
-    import difflib
 
     by_name = {tool.operation.id: tool for tool in tools} | {tool.name: tool for tool in tools}
     if name and name in by_name:

@@ -1,17 +1,19 @@
 """`longrein auth`: credentials in the system keyring. No secret is an option, where other users could read it."""
 
-from __future__ import annotations
-
+import asyncio
 import sys
-from typing import TYPE_CHECKING, Any
+import threading
+import webbrowser
+from typing import Any
 
 import click
 
+from longrein.apis import Api
+from longrein.apis.credentials import logins, origin_of
+from longrein.apis.credentials.logins import Login
+from longrein.apis.credentials.signing_in import Choices, sign_in
 from longrein.cli.output import note, say
 from longrein.errors import UsageError
-
-if TYPE_CHECKING:
-    from longrein.apis.credentials.logins import Login
 
 
 @click.command()
@@ -36,13 +38,6 @@ def login(source: str, name: str | None, base_url: str | None, no_browser: bool,
 
     The secret is asked for, or read from standard input.
     """
-    import asyncio
-    import threading
-    import webbrowser
-
-    from longrein.apis import Api
-    from longrein.apis.credentials import logins
-    from longrein.apis.credentials.signing_in import Choices, sign_in
 
     def show(url: str) -> None:
         note(f"Open this address to log in:\n{url}")
@@ -66,19 +61,15 @@ def login(source: str, name: str | None, base_url: str | None, no_browser: bool,
 @click.argument("name")
 def logout(name: str) -> None:
     """Remove saved credentials, by their name or origin in `auth list`. The provider is not told."""
-    from longrein.apis.credentials import logins, origin_of
-
     if not (saved := logins.find(name) or logins.find(origin_of(name))):
         raise UsageError(f"Nothing is saved for {name}. `longrein auth list` shows what is.")
     saved.delete()
     note(f"Removed the credentials for {_label(saved)}.")
 
 
-@click.command("list")
+@click.command()
 def list_logins() -> None:
     """List saved credentials, without their secrets."""
-    from longrein.apis.credentials import logins
-
     every = logins.every()
     for saved in every:
         say(f"{saved.name:{max(len(s.name) for s in every)}}  {saved.kind:7}  {saved.origin}")
@@ -94,8 +85,3 @@ def _secret(label: str) -> str:
 
 def _label(saved: Login) -> str:
     return saved.name if saved.name == saved.origin else f"{saved.name} at {saved.origin}"
-
-
-auth = click.Group(
-    "auth", [login, logout, list_logins], help="Keep credentials for APIs in the system keyring.", no_args_is_help=False
-)

@@ -1,22 +1,20 @@
 """`longrein chat`: a conversation on one thread."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from longrein.cli import options
+from longrein.cli.driver import Driver, driving
 from longrein.cli.failures import FAILED, complain
-from longrein.cli.loading import Setup
 from longrein.cli.output import command, note
+from longrein.cli.setup import Setup
 from longrein.errors import Paused
-
-if TYPE_CHECKING:
-    from longrein.cli.driver import Driver
+from longrein.runs.asking import at_terminal
+from longrein.threads.ids import new_thread_id
 
 
 @click.command()
@@ -24,10 +22,6 @@ if TYPE_CHECKING:
 @options.setup
 def chat(thread: str | None, **given: Any) -> None:
     """Talk with an agent. Ctrl-C cancels a turn, and Ctrl-D leaves. From a pipe, each line is a message."""
-    from longrein.cli.driver import driving
-    from longrein.runs.asking import at_terminal
-    from longrein.threads.ids import new_thread_id
-
     setup = Setup(**given)
     with driving(setup, thread) as driver:
         thread = new_thread_id("chat") if thread is None else thread
@@ -41,7 +35,7 @@ def chat(thread: str | None, **given: Any) -> None:
                 not _attempt(partial(driver.send, line.strip(), thread)) for line in sys.stdin if line.strip()
             )
         if driver.runner.store.shared and driver.state(thread):
-            note(f"To go on: {command('chat', options={'--thread': thread, **setup.options})}")
+            note(f"To go on: {command('chat', thread=thread, **setup.options)}")
     raise click.exceptions.Exit(FAILED if failures else 0)
 
 

@@ -14,8 +14,8 @@ import click
 
 from longrein.cli.display import show
 from longrein.cli.failures import PAUSED
-from longrein.cli.loading import Setup
 from longrein.cli.output import command, note, say_json
+from longrein.cli.setup import Setup
 from longrein.cli.transcript import pending_lines
 from longrein.cli.tree import Progress
 from longrein.errors import Paused, TeamError, ThreadNotFound, UsageError
@@ -27,7 +27,7 @@ from longrein.threads.state import ThreadState
 
 class Driver:
     def __init__(self, runner: Runner[Any], loop: asyncio.Runner, out: TextIO, as_json: bool) -> None:
-        self.runner, self.wait, self._out, self._as_json = runner, loop.run, out, as_json
+        self.runner, self.wait, self.out, self._as_json = runner, loop.run, out, as_json
         info = getattr(getattr(runner, "model", None), "info", None)
         self._cold_model: str | None = info.name if info and info.provider == "local" else None
 
@@ -72,7 +72,7 @@ class Driver:
 
     def _show(self, begin: Callable[[], Run[Any]], resumed: str | None = None) -> Result[Any]:
         async def begin_and_show() -> Result[Any]:
-            return await show(begin(), self._out, as_json=self._as_json, team=team)
+            return await show(begin(), self.out, as_json=self._as_json, team=team)
 
         team = None
         if isinstance(self.runner, Team):
@@ -101,8 +101,8 @@ def driving(setup: Setup, thread: str | None, *, resuming: bool = False) -> Iter
             raise click.exceptions.Exit(PAUSED) from None
         except TeamError as error:
             if runner.store.shared:
-                options = setup.options | {"--model": None if setup.agent else setup.model_name or "local"}
-                note(f"To run what did not finish: {command('threads resume', str(error.thread), options=options)}")
+                options = setup.options | {"model": None if setup.agent else setup.model_name or "local"}
+                note(f"To run what did not finish: {command('threads resume', str(error.thread), **options)}")
             raise
         except (UsageError, ThreadNotFound):
             report = False  # nothing ran
@@ -126,12 +126,10 @@ def _how_to_go_on(pause: Paused, setup: Setup, stored: bool) -> str:
         lines.append("It was kept only in memory, so it ends here. To decide later, use --store.")
     elif all(item.point == "approval" for item in pause.pending):
         lines.append("To decide, run one of:")
-        lines += [
-            f"  {command(f'threads {verb}', thread, *ids, options=setup.options)}" for verb in ("approve", "deny")
-        ]
+        lines += [f"  {command(f'threads {verb}', thread, *ids, **setup.options)}" for verb in ("approve", "deny")]
     elif asked := [item.id for item in pause.pending if item.point == "interrupt"]:
-        answering = command("threads resume", thread, options={**setup.options, "--id": asked[0], "--edit": "ANSWER"})
+        answering = command("threads resume", thread, **setup.options, id=asked[0], edit="ANSWER")
         lines += ["To answer, run:", f"  {answering}"]
     else:
-        lines += ["To go on, run:", f"  {command('threads resume', thread, options=setup.options)}"]
+        lines += ["To go on, run:", f"  {command('threads resume', thread, **setup.options)}"]
     return "\n".join(lines)

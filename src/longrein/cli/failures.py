@@ -1,13 +1,12 @@
 """A mistake or a failure, in one line."""
 
 import os
-import sys
 import traceback
 from pathlib import Path
 
 import click
 
-from longrein._terminal import harmless
+from longrein.cli.output import note
 from longrein.errors import LongreinError, UsageError
 
 FAILED, MISTAKE, PAUSED, INTERRUPTED = 1, 2, 3, 130
@@ -15,17 +14,21 @@ FAILED, MISTAKE, PAUSED, INTERRUPTED = 1, 2, 3, 130
 
 def complain(error: Exception) -> int:
     """Prints the error, and returns the exit status that goes with it."""
+    if isinstance(error, click.Abort):
+        return INTERRUPTED
+    if os.environ.get("LONGREIN_TRACEBACK"):
+        note("".join(traceback.format_exception(error)))
     if isinstance(error, click.ClickException):
         words, status = f"{error.format_message().removesuffix('.')} (see --help)", MISTAKE
     elif isinstance(error, UsageError):
         words, status = error.message, MISTAKE
     else:
         words, status = str(error) if isinstance(error, LongreinError) else describe(error), FAILED
-    print(f"error: {harmless(' '.join(words.split()))}", file=sys.stderr)
+    note(f"error: {' '.join(words.split())}")
     return status
 
 
-def describe(error: Exception) -> str:
+def describe(error: BaseException) -> str:
     """An exception from the user's code in one line, with where in that code it came from."""
     words = error.message if isinstance(error, LongreinError) else f"{type(error).__name__}: {error}"
     libraries = ("<", str(Path(__file__).parents[1]), os.path.dirname(os.__file__))

@@ -1,24 +1,37 @@
 """Options that several commands share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
+
+def _together(*options: Decorator) -> Decorator:
+    return lambda command: reduce(lambda decorated, option: option(decorated), reversed(options), command)
+
+
+targets = click.argument("targets", nargs=-1, required=True, metavar="FILE.py:NAME...")
 store = click.option("--store", metavar="FILE|URL", help="A SQLite file or a postgresql:// URL. Or set LONGREIN_STORE.")
 thread = click.option("--thread", metavar="THREAD", help="Go on with this thread in the store, or begin it.")
 env_file = click.option("--env-file", type=Path, metavar="FILE", help="Read variables, such as keys, from it.")
+auth = click.option("--auth", metavar="FILE.py:NAME", help="A function that names the user behind a request.")
 
+temporal = _together(
+    click.option("--temporal", metavar="ADDRESS", help="The Temporal service of the workers, as HOST:PORT."),
+    click.option("--task-queue", default="longrein", metavar="NAME", help="Their task queue."),
+)
 
-def temporal(command: Command) -> Command:
-    address = click.option("--temporal", metavar="ADDRESS", help="The Temporal service of the workers, as HOST:PORT.")
-    return address(click.option("--task-queue", default="longrein", metavar="NAME", help="Their task queue.")(command))
+#: The arguments of `load_reader`.
+reading = _together(
+    store, click.option("--agent", metavar="FILE.py:NAME", help="Your own agent, to use its store."), env_file
+)
 
-
-_SETUP = (
+#: The fields of Setup.
+setup = _together(
     click.option("--agent", metavar="FILE.py:NAME", help="Your own agent, in place of the built-in one."),
     click.option(
         "--model",
@@ -40,26 +53,9 @@ _SETUP = (
     click.option("--report", is_flag=True, help="Print counts, latencies, tokens and cost at the end."),
 )
 
-
-_ADDRESS = (
+address = _together(
     click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on."),
     click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes a free one."),
     click.option("--allow-host", "hosts", multiple=True, metavar="NAME", help="A name that clients reach it by."),
     click.option("--allow-origin", "origins", multiple=True, metavar="URL", help="A site whose pages may call it."),
 )
-auth = click.option("--auth", metavar="FILE.py:NAME", help="A function that names the user behind a request.")
-
-
-def setup(command: Command) -> Command:
-    """The options of every command that runs an agent. They are the fields of Setup."""
-    return _with(_SETUP, command)
-
-
-def address(command: Command) -> Command:
-    return _with(_ADDRESS, command)
-
-
-def _with(options: Sequence[Callable[[Command], Command]], command: Command) -> Command:
-    for option in reversed(options):
-        command = option(command)
-    return command

@@ -1,19 +1,17 @@
 """The `longrein threads` commands that go on with a run, and so need its agent."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from longrein.cli import options
-from longrein.cli.loading import Setup
+from longrein.cli.driver import Driver, driving
 from longrein.cli.output import note
+from longrein.cli.setup import Setup
+from longrein.cli.transcript import pending_lines
 from longrein.errors import UsageError
-
-if TYPE_CHECKING:
-    from longrein.cli.driver import Driver
-    from longrein.messages import Pending
+from longrein.messages import Pending
+from longrein.runs.asking import at_terminal
 
 _ids = click.argument("ids", nargs=-1, metavar="[ID]...")
 _all = click.option("--all", "every", is_flag=True, help="Every call that is pending now, and none that comes later.")
@@ -29,9 +27,6 @@ _by = click.option("--by", metavar="NAME", help="Who decided, for the journal. D
 @options.setup
 def resume(thread: str, step: bool, edit: str | None, edited_id: str | None, by: str | None, **setup: Any) -> None:
     """Go on after a crash, a failure, a cancel or a breakpoint."""
-    from longrein.cli.driver import driving
-    from longrein.runs.asking import at_terminal
-
     if edited_id is not None and edit is None:
         raise UsageError("--id goes with --edit.")
     with driving(Setup(**setup), thread, resuming=True) as driver:
@@ -51,9 +46,6 @@ def resume(thread: str, step: bool, edit: str | None, edited_id: str | None, by:
 @options.setup
 def approve(thread: str, ids: tuple[str, ...], every: bool, edit: str | None, by: str | None, **setup: Any) -> None:
     """Let pending calls run, and go on with the run. With no ID, on a terminal, it asks about each."""
-    from longrein.cli.driver import driving
-    from longrein.runs.asking import at_terminal
-
     if edit is not None and len(ids) != 1:
         raise UsageError("--edit changes one call. Name it by its id.")
     with driving(Setup(**setup), thread, resuming=True) as driver:
@@ -74,8 +66,6 @@ def approve(thread: str, ids: tuple[str, ...], every: bool, edit: str | None, by
 @options.setup
 def deny(thread: str, ids: tuple[str, ...], every: bool, reason: str, by: str | None, **setup: Any) -> None:
     """Refuse pending calls, and go on with the run."""
-    from longrein.cli.driver import driving
-
     with driving(Setup(**setup), thread, resuming=True) as driver:
         driver.resume(thread, by=by, deny=dict.fromkeys(_choose(_pending(driver, thread), ids, every), reason))
 
@@ -98,8 +88,6 @@ def _breakpoint(pending: tuple[Pending, ...], wanted: str | None) -> str:
 
 def _choose(pending: tuple[Pending, ...], named: tuple[str, ...], every: bool) -> tuple[str, ...]:
     """Always ids, so that a decision cannot reach a call that became pending in the meantime."""
-    from longrein.cli.transcript import pending_lines
-
     calls = [item for item in pending if item.is_call]
     if named and every:
         raise UsageError("Name the calls or use --all, not both.")

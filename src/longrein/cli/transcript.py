@@ -1,25 +1,17 @@
 """Threads as text for a person to read."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
+from collections.abc import Iterable, Iterator
 
+from longrein.cli.output import minute
 from longrein.cli.tree import standing
 from longrein.events import Event
 from longrein.messages import Message, Pending
 from longrein.runs.asking import describe
 from longrein.threads.state import ThreadState
-from longrein.threads.store import ThreadInfo
 
 Row = tuple[str, str]  # who or what, and the text
 
 _LABEL_WIDTH = 10
-
-
-def table(threads: Sequence[ThreadInfo]) -> str:
-    rows = [("THREAD", "STATUS", "UPDATED", "AGENT", "USER", "TITLE")]
-    rows += [(t.id, t.status, _time(t.updated), t.runner, t.user or "-", t.title) for t in threads]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def pending_lines(pending: Iterable[Pending]) -> list[str]:
@@ -43,7 +35,7 @@ def _standing(state: ThreadState) -> Iterator[str]:
         "parent": state.parent,
         "agent": state.runner,
         "user": state.user,
-        "updated": _time(state.updated),
+        "updated": minute(state.updated),
         "last run": f"steps {state.steps}, tokens {state.usage.input_tokens:,} in, {state.usage.output_tokens:,} out",
         "status": _with_reason(state.status, " ".join(state.reason.split())),
     }
@@ -120,7 +112,3 @@ def _message_rows(message: Message) -> Iterator[Row]:
 
 def _with_reason(what: str, reason: str) -> str:
     return f"{what}: {reason}" if reason else what
-
-
-def _time(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M}"

@@ -1,21 +1,24 @@
 """`longrein worker`."""
 
+import asyncio
+import signal
 from pathlib import Path
 
 import click
 
 from longrein.cli import options
+from longrein.cli.loading import load_runners
 
 
-@click.command(short_help="Work on runs from Temporal, as one of a fleet.")
-@click.argument("runners", nargs=-1, required=True, metavar="FILE.py:NAME...")
+@click.command()
+@options.targets
 @options.temporal
 @options.store
 @options.env_file
-@click.option("--concurrency", type=click.IntRange(1), default=100, help="Runs at once, at each level of delegation.")
-@click.option("--grace", type=click.FloatRange(0), default=25, help="Seconds that started tools get after SIGTERM.")
+@click.option("--concurrency", type=click.IntRange(1), default=100, help="Runs at once on each level.  [default: 100]")
+@click.option("--grace", type=click.FloatRange(0), default=25, help="Seconds for tools at SIGTERM.  [default: 25]")
 def worker(
-    runners: tuple[str, ...],
+    targets: tuple[str, ...],
     temporal: str | None,
     task_queue: str,
     store: str | None,
@@ -24,14 +27,9 @@ def worker(
     grace: float,
 ) -> None:
     """Serve these runners until SIGTERM or Ctrl-C, and then drain."""
-    import asyncio
-    import signal
-
-    from longrein.cli.loading import load_env, load_runners
     from longrein.temporal import Temporal, Worker
 
-    load_env(env_file)
-    served = load_runners(runners, store)
+    served = load_runners(targets, store, env_file)
     fleet = Worker(served, Temporal(temporal, task_queue=task_queue), concurrency=concurrency, grace=grace)
 
     async def announce() -> None:
