@@ -318,6 +318,8 @@ def to_messages(history: History) -> list[Message]:
             raise UsageError(f"history[{index}] is not a message: it has no {error}.") from None
         except (ValueError, TypeError, AttributeError) as error:
             problem = error if isinstance(item, Mapping) else f"it is a {type(item).__name__}, not a dict"
+            if type(item).__module__.startswith("langchain_core."):
+                problem = "it is LangChain's. Convert the history with longrein.langgraph.from_langchain()."
             raise UsageError(f"history[{index}] is not a message: {problem}") from None
     return messages
 

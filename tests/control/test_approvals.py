@@ -1,6 +1,7 @@
 import asyncio
 import io
 
+import pydantic
 import pytest
 
 from longrein import Agent, Interceptor, Paused, Runner, ToolError, tool
@@ -194,3 +195,17 @@ def test_chat_asks_on_a_terminal(monkeypatch):
     monkeypatch.setattr("sys.stderr", screen := Terminal())
     assert (shop.agent(1, 2).chat("go"), shop.done) == ("done", ["look", 1])
     assert 'agent wants to call refund {"amount":2}' in screen.getvalue()
+
+
+async def test_an_edit_may_hold_pydantic_models_but_not_any_object():
+    class Amount(pydantic.BaseModel):
+        euros: int
+
+    def pay(amount: dict) -> str:
+        return f"paid {amount['euros']}"
+
+    agent = Agent(Scripted(call("pay", amount={"euros": 9}), "ok"), tools=[tool(pay, approval=True)])
+    (pending,) = (await agent.run("go", thread="t")).pending
+    with pytest.raises(UsageError, match="text or JSON values"):
+        await agent.resume("t", edit={pending.id: {"amount": object()}})
+    assert (await agent.resume("t", edit={pending.id: {"amount": Amount(euros=5)}})).messages[2].text == "paid 5"

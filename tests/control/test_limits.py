@@ -8,7 +8,7 @@ from longrein.errors import BadRequestError, CacheMiss, LimitExceeded, ProviderE
 from longrein.models import Fallback, ModelInfo, OpenAIChat
 from longrein.testing import Scripted, call
 from tests.servers import Server, chat_reply, chunk, failure, stream
-from tests.support import Latch, eventually, outcomes, texts
+from tests.support import Latch, eventually, outcomes, texts, until
 
 
 def spender(name="gpt-4o", **limits):
@@ -118,6 +118,23 @@ async def test_two_servers_share_no_cached_reply_but_a_recording_replays_anywher
         cache = Cache(tmp_path / "replies.jsonl")
         assert [await ask(one, cache), await ask(two, cache)] == ["One.", "Two."]
         assert await ask(one, Cache(tmp_path / "replies.jsonl", replay=True)) == "Two."
+
+
+async def test_a_budget_counts_what_a_sibling_that_is_still_going_has_spent():
+    latch = Latch()
+
+    async def after_the_other():
+        await latch.entered.wait()
+
+    spender = Agent(Scripted(AssistantMessage(calls=(call("wait"),), usage=Usage(900, 0)), "ok"), tools=[latch.wait])
+    late = Agent(
+        Scripted(AssistantMessage(calls=(call("after_the_other"),), usage=Usage(200, 0))), tools=[after_the_other]
+    )
+    tools = [spender.as_tool("spender", "Spends."), late.as_tool("late", "Comes late.")]
+    model = Scripted([call("spender", request="go"), call("late", request="go")])
+    async with Agent(model, tools=tools, limits=Limits(tokens=1000)).start("go") as run:
+        result = (await until(run, "tool_result", 2))[1].message
+    assert (result.name, len(late.model.requests)) == ("late", 1) and "tokens=1,000" in result.text
 
 
 async def test_a_fallback_takes_over_while_a_provider_is_down():

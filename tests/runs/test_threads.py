@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from longrein import Agent, RunContext, Runner
+from longrein import Agent, RunContext, Runner, tool
 from longrein.errors import AuthError, KeyConflict, ThreadBusy, ThreadNotFound, UsageError
 from longrein.testing import Scripted, call
 from tests.support import Latch, everything_stored, outcomes, texts, until
@@ -241,3 +241,14 @@ async def test_delete_stops_the_run_and_a_fork_survives_it(store):
         await agent.history("t")
     assert texts((await agent.run("anew", thread="t")).messages) == ["anew", "fresh"]
     assert (await agent.history(fork))[0].text == "go"
+
+
+async def test_events_after_any_entry_of_a_long_thread_are_the_rest_of_them():
+    model = Scripted(["Let me ask.", call("pay")], "It is paid.", repeat=True)
+    agent = Agent(model, tools=[tool(lambda: "paid", name="pay", approval=True)], history_tokens=60, summarize=False)
+    for _ in range(12):
+        await agent.resume("t", approve=(await agent.start("Pay it.", thread="t")).pending)
+    whole = [event async for event in agent.events("t")]
+    assert whole[-1].seq > 150 and "compacted" in [event.type for event in whole]
+    for after in range(whole[-1].seq + 2):
+        assert [event async for event in agent.events("t", after=after)] == [e for e in whole if e.seq > after]

@@ -98,9 +98,8 @@ class Agent(Runner[Output]):
 
     async def aclose(self) -> None:
         await super().aclose()
-        for toolset in self.tools.toolsets:
-            await toolset.aclose()
+        await self.tools.aclose()
         await self.model.aclose()
-        for cache in filter(None, [self.cache, *(tool.cache for tool in self.tools)]):
-            cache.clear()
+        if self.cache:
+            self.cache.clear()
         _workers.shared.release()

@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from longrein import _json
 from longrein.control.hooks import Snapshot
 from longrein.errors import UsageError
@@ -122,9 +124,11 @@ def edit_text(value: Any) -> str:
 
 
 def _as_json(value: Any) -> str:
+    from pydantic_core import to_jsonable_python
+
     try:
-        return _json.encode(value).decode()
-    except TypeError as error:
+        return _json.encode(msgspec.to_builtins(value, enc_hook=to_jsonable_python)).decode()
+    except (TypeError, ValueError) as error:
         raise UsageError(f"An edit or answer must be text or JSON values: {error}.") from None
 
 

@@ -227,8 +227,7 @@ class Team(Runner[str]):
 
     async def aclose(self) -> None:
         await super().aclose()
-        for toolset in self._tools.toolsets:
-            await toolset.aclose()
+        await self._tools.aclose()
         for model in filter(None, [self.model, *self._models.values()]):
             await model.aclose()
 

@@ -85,6 +85,12 @@ class Toolbox:
                         self._state = offer, toolsets
         return offer
 
+    async def aclose(self) -> None:
+        for toolset in self.toolsets:
+            await toolset.aclose()
+        for cache in filter(None, [tool.cache for tool in self]):
+            cache.clear()
+
     def _install(self, own: list[Tool], toolsets: list[Toolset]) -> None:
         offer = Offer(own, [toolset.known_tools() for toolset in toolsets], self._search_above)
         self._state = offer, tuple(toolsets)
