@@ -332,7 +332,8 @@ def _beyond_judging(problem, operation, of_values):
     if of_values:
         return None
     body = operation.inputs.body
-    named = [each for each in operation.inputs.parameters if each.name == getattr(problem, "name", None)]
+    parameters = [each for each in operation.inputs.arguments.values() if not isinstance(each, BodyField)]
+    named = [each for each in parameters if each.name == getattr(problem, "name", None)]
     if not hasattr(problem, "name") and body and "form" in body.media_type:
         kind = "multipart" if "multipart" in body.media_type else "form"
         return f"it cannot decode this {kind} body; the values pass its schema check"

@@ -20,6 +20,10 @@ async def cpu_ms(call, count, *args):
     return (time.process_time() - start) / count * 1000
 
 
+async def at_once(together, call, *args):
+    await asyncio.gather(*(call(*args) for _ in range(together)))
+
+
 async def main():
     async with (
         McpServer("s", command=sys.executable, args=ARGS, env={"KEY": "a-secret-value"}) as server,
@@ -27,13 +31,13 @@ async def main():
     ):
         echo = (await server.list_tools())[0]
         print(f"unchanged list: {await cpu_ms(server.list_tools, 10_000):.4f} ms")
-        for size, count in (10, 1000), (5_000_000, 10):
+        for size, together, count in (10, 1, 1000), (10**6, 1, 10), (10**7, 1, 5), (10, 64, 10), (10, 640, 3):
             args = {"text": "x" * size}
             ours, bare = (
-                await cpu_ms(echo.invoke, count, args, None),
-                await cpu_ms(client.call_tool, count, "echo", args),
+                await cpu_ms(at_once, count, together, echo.invoke, args, None),
+                await cpu_ms(at_once, count, together, client.call_tool, "echo", args),
             )
-            print(f"{size:,} characters: Longrein {ours:.2f} ms, SDK {bare:.2f} ms")
+            print(f"{together} x {size:,} characters: Longrein {ours:.2f} ms, SDK {bare:.2f} ms")
 
 
 asyncio.run(main())

@@ -1,12 +1,10 @@
 import json
 import re
-from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
+from longrein._documents import parse
 from longrein.apis.description import BodyField, Encoding, MapEntry, OAuthFlow, Parameter
 from longrein.apis.formats import MAX_BYTES, load
 from longrein.errors import UsageError
@@ -171,6 +169,30 @@ def test_json_with_a_bom_tabs_and_crlf():
     assert schema_of("\ufeff" + json.dumps(document, indent="\t").replace("\n", "\r\n")) == schema_of(document)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"```yaml\n{YAML}```\n",
+        YAML.replace("openapi: ", "openapi:\xa0"),
+        "// A\n" + json.dumps(parse(YAML), indent=1),
+    ],
+)
+def test_a_pasted_file_reads_as_a_clean_one(content):
+    assert schema_of(content) == schema_of(YAML)
+
+
+def test_numbers_and_flags_in_quotes():
+    size = {"name": "size", "in": "query", "required": "true"}
+    size["schema"] = {"type": "integer", "enum": ["1", "2"], "minimum": "0"}
+    schema = schema_of(openapi({"/a": {"get": {"parameters": [size]}}}))
+    assert schema["required"] == ["size"]
+    assert schema["properties"]["size"] == {"type": "integer", "enum": [1, 2], "minimum": 0}
+
+
+def test_a_name_that_providers_refuse_stays_in_the_description():
+    assert list(schema_of(posting({"properties": {"名前": {}}}))["properties"].values()) == [{"description": "名前."}]
+
+
 def test_swagger_2():
     parameters = [
         {"name": "ids", "in": "query", "type": "array", "items": {"type": "integer"}, "collectionFormat": "pipes"},
@@ -182,7 +204,8 @@ def test_swagger_2():
     description = read(document | {"securityDefinitions": {"o": oauth, "b": {"type": "basic"}}}, URL)
     inputs = description.operations[0].inputs
     assert description.base_url == "https://api.example/v2"
-    assert [(one.style, one.explode) for one in inputs.parameters] == [("pipeDelimited", False), ("form", False)]
+    ids, tags, _ = inputs.arguments.values()
+    assert [(one.style, one.explode) for one in (ids, tags)] == [("pipeDelimited", False), ("form", False)]
     assert (inputs.body.media_type, inputs.body.encoding) == ("multipart/form-data", {"photo": Encoding(binary=True)})
     assert inputs.schema["required"] == ["photo"]
     assert description.security_schemes["b"].kind == "basic"
@@ -251,6 +274,7 @@ REFUSED = {
     "not OpenAPI": lambda: "<html>Sign in</html>",
     "version '4.0.0'": lambda: "openapi: 4.0.0",
     "leads nowhere": lambda: openapi({"/a": {"get": {"parameters": [ref("Loop")]}}}, Loop=ref("Loop")),
+    "not a file": lambda: posting({"$ref": "x" * 5000}),
     "is empty": lambda: "\n",
     "no location": lambda: openapi({"/a": {"get": {"parameters": [{"name": "a", "in": "url"}]}}}),
     "map's item": lambda: "- [a, b]",
@@ -280,30 +304,3 @@ def test_maps(tmp_path):
     with pytest.raises(UsageError, match="must be a local file") as raised:
         read("- github", "https://me:hunter2@api.example/map?key=hunter2")
     assert "hunter2" not in str(raised.value)
-
-
-KEYS = """$ref type properties items required allOf oneOf enum const default pattern minimum exclusiveMinimum minLength
-additionalProperties name in schema content application/json multipart/form-data encoding style parameters requestBody
-responses 200 servers url variables security tags operationId description flows clientCredentials tokenUrl"""
-WORDS = ["", "#", "#/paths", "object", "array", "string", "query", "body", "formData", "oauth2", "apiKey", "(", "//["]
-VALUES = st.recursive(
-    st.sampled_from([None, True, -1, 0.5, *WORDS]),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS.split()), inner, max_size=5),
-    max_leaves=12,
-)
-
-
-@settings(max_examples=300, derandomize=True, deadline=None, database=None)
-@given(VALUES, st.sampled_from(["openapi", "swagger"]))
-def test_any_value_anywhere_gives_a_valid_schema_or_our_error(value, kind):
-    root = {kind: "3.0.0" if kind == "openapi" else "2.0"}
-    parameter = {"name": "a", "in": "query"} | (value if isinstance(value, dict) else {})
-    for document in (
-        posting(value),
-        posting({"properties": {"a": value}}),
-        root | {"paths": {"/a": {"get": value, "put": {"parameters": [parameter]}}}},
-        root | {"paths": {"/a": {"get": {}}}, "securityDefinitions": {"a": value}, "servers": value, "info": value},
-    ):
-        with suppress(UsageError):
-            for operation in read(document, URL).operations:
-                Draft202012Validator.check_schema(operation.inputs.schema)

@@ -1,10 +1,6 @@
 import json
-from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from jsonschema import Draft202012Validator
 
 from longrein.apis.description import ANY_METHOD, OAuthFlow, SecurityScheme
 from longrein.apis.formats import load
@@ -112,18 +108,3 @@ def test_prose_gives_its_text_and_one_general_tool(line):
 def test_a_template_cannot_leave_the_base():
     with pytest.raises(UsageError, match="not under its base URL"):
         load("agents.txt", TEXT.replace("https://notes.example/v1/", "https://notes.example/v1.other/").encode())
-
-
-LINES = st.sampled_from(TEXT.splitlines())
-DAMAGE = st.text(max_size=12) | st.sampled_from(["[", "{", "}", "```", "::", "://[", "- ", "*a", "!!int x", "\0", "? "])
-EDITS = st.lists(st.tuples(st.integers(0, len(TEXT)), st.integers(0, 40), DAMAGE | LINES.map("\n{}\n".format)))
-
-
-@settings(max_examples=600, derandomize=True, deadline=None, database=None)
-@given(EDITS, st.sampled_from([TEXT, json.dumps(JSON)]))
-def test_damaged_files_give_valid_tools_or_our_error(edits, content):
-    for at, length, insert in edits:
-        content = content[:at] + insert + content[at + length :]
-    with suppress(UsageError):
-        for operation in getattr(load("agents.txt", content.encode()), "operations", ()):
-            Draft202012Validator.check_schema(operation.inputs.schema)

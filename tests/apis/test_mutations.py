@@ -5,6 +5,7 @@ import random
 from collections import Counter
 from contextlib import suppress
 
+import jsonschema_rs
 import pytest
 
 from longrein.apis import Api
@@ -85,6 +86,7 @@ def outcome(folder, name, seed):
         return "refused"
     for tool in tools[:3]:
         schema = json.loads(json.dumps(tool.spec.parameters, allow_nan=False))
+        jsonschema_rs.meta.validate(schema)
         for _ in range(6):
             names = [key for key in schema["properties"] if key in schema.get("required", ()) or rng.random() < 0.3]
             args = {key: rng.choice(ARGUMENTS) if rng.random() < 0.5 else "a" for key in names}
@@ -96,4 +98,4 @@ def outcome(folder, name, seed):
 @pytest.mark.parametrize("name", SAMPLES)
 def test_only_our_errors_come_out(name, tmp_path):
     (tmp_path / "pets.json").write_text(json.dumps(OPENAPI))
-    assert Counter(outcome(tmp_path, name, seed) for seed in range(150)).keys() == {"loaded", "refused"}
+    assert Counter(outcome(tmp_path, name, seed) for seed in range(300)).keys() == {"loaded", "refused"}

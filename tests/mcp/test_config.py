@@ -6,7 +6,7 @@ import pytest
 
 from longrein import Agent
 from longrein.errors import UsageError
-from longrein.mcp import mcp_servers
+from longrein.mcp import McpServer, mcp_servers
 from longrein.testing import Scripted, call
 
 PLAIN = str(Path(__file__).with_name("plain_server.py"))
@@ -48,6 +48,9 @@ def test_choosing_servers():
     ("text", "expected"),
     [
         ('/*\n*/{"mcpServers": {"a": {"command": "C:\\Users"}}}', "escape: line 2"),
+        ("\n", "it is empty"),
+        ('```json\n{"mcpServers": {"a": {"command": "a", "envFile": "~nobody-here/x"}}}\n```', "server 'a'.*nobody"),
+        ('{"mcpServers": {"a": {"url": "http://[a"}}}', "server 'a'.*a host"),
         ("[]", 'no "mcpServers"'),
         ('{"mcpServers": {"a": {}}}', "server 'a'.*either a command or a url"),
         ('{"mcpServers": {"a": {"command": "a", "args": "-y"}}}', "server 'a'.*args"),
@@ -60,3 +63,9 @@ def test_a_bad_file_names_the_cause(text, expected, tmp_path):
     (tmp_path / "mcp.json").write_text(text)
     with pytest.raises(UsageError, match=expected):
         mcp_servers(tmp_path / "mcp.json")
+
+
+@pytest.mark.parametrize("given", [{"command": ["a", "b"]}, {"command": "a", "env": ["A=1"]}, {"url": 5}])
+def test_a_setting_of_the_wrong_type_is_our_error(given):
+    with pytest.raises(UsageError, match="MCP server 'a'"):
+        McpServer("a", **given)

@@ -98,6 +98,17 @@ async def test_a_secret_in_base64_is_hidden():
         assert (await use(server, "echo", text="aHVudGVyMi1odW50ZXIy")).text == "[redacted]"
 
 
+async def test_max_chars():
+    async with plain(max_chars=60_000) as server:
+        assert (await use(server, "echo", text="x" * 55_000)).text == "x" * 55_000
+
+
+async def test_a_whole_command_line_as_the_command_gets_a_hint():
+    with pytest.raises(ToolError, match="arguments go in args") as raised:
+        await names(McpServer("s", command="no-such-program --token hunter2"))
+    assert "hunter2" not in str(raised.value)
+
+
 async def test_results():
     def text(words):
         return {"type": "text", "text": words}

@@ -103,10 +103,6 @@ class Inputs:
     #: A `$ref` in the schemas that leads nowhere, so that the arguments cannot be checked.
     dangling: str = ""
 
-    @property
-    def parameters(self) -> list[Parameter]:
-        return [target for target in self.arguments.values() if isinstance(target, Parameter)]
-
 
 @dataclass(frozen=True, eq=False)
 class Operation:

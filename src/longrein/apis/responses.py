@@ -1,7 +1,8 @@
 """A response as the model reads it: compact, bounded, and without credentials."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from http.client import responses as reasons
 from typing import Any
 
@@ -46,14 +47,15 @@ def _body(response: Response, scrub: Callable[[str], str], most: int, select: Se
         return f"[{len(response.body):,} bytes of {scrub(response.media_type) or 'binary data':.100}]"
     # Scrubbing comes after escapes are undone, and before anything is cut: part of a secret would not be recognised.
     try:
-        text = _encode(_decode(text))
+        value = _decode(text)
+        whole = _encode(value)
     except (ValueError, RecursionError):
         return _cut(scrub(text), most)
-    text = scrub(text)
+    text = scrub(whole)
     if len(text) <= most and not select:
         return text
     try:
-        return _fitted(_decode(text), most, select, hint)
+        return _fitted(value if text == whole else _decode(text), most, select, hint)
     except (ValueError, RecursionError):
         return _cut(text, most)
 
@@ -94,8 +96,9 @@ def _fitted(value: Any, most: int, select: Sequence[str], hint: str) -> str:
     note += f"\n[Shortened from {len(whole):,} characters.{hint}]"
     # A single long string, such as a document, gets most of the room before anything else is given up.
     for cut in ((1000, most * 3 // 4, 50), *_CUTS):
-        if len(text := _encode(_shortened(value, *cut))) + len(note) <= most:
-            return text + note
+        with suppress(StopIteration):
+            if len(text := _encode(_shortened(value, *cut, iter(range(most // 2))))) + len(note) <= most:
+                return text + note
     return _cut(whole, most)
 
 
@@ -130,7 +133,9 @@ def _is_paging(key: str, item: Any) -> bool:
     return bool(_PAGING.search(key) or key == "meta") and len(_encode(item)) <= _LONGEST_LINK
 
 
-def _shortened(value: Any, items: int, chars: int, levels: int) -> Any:
+def _shortened(value: Any, items: int, chars: int, levels: int, room: Iterator[int]) -> Any:
+    """Raises StopIteration once it has kept more values than there is `room` for."""
+    next(room)
     if isinstance(value, str):
         return value if len(value) <= chars else f"{value[:chars]}[{len(value) - chars:,} more characters]"
     if not isinstance(value, list | dict) or not value:
@@ -139,10 +144,9 @@ def _shortened(value: Any, items: int, chars: int, levels: int) -> Any:
         return f"[{len(value):,} {'items' if isinstance(value, list) else 'fields'}]"
     if isinstance(value, list):
         more = [f"[{len(value) - items:,} more items]"] if len(value) > items else []
-        return [_shortened(item, items, chars, levels - 1) for item in value[:items]] + more
+        return [_shortened(item, items, chars, levels - 1, room) for item in value[:items]] + more
     kept, most_keys = {}, max(items * 5, 60)
     for number, (key, item) in enumerate(value.items()):
         if number < most_keys or number >= len(value) - 10:  # paging comes first or last
-            paging = levels and _is_paging(key, item)
-            kept[key] = item if paging else _shortened(item, items, chars, levels - 1)
+            kept[key] = item if _is_paging(key, item) else _shortened(item, items, chars, levels - 1, room)
     return kept | {"...": f"[{len(value) - len(kept):,} more fields]"} if len(kept) < len(value) else kept

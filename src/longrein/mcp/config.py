@@ -19,7 +19,7 @@ from longrein.tools.options import Filter
 
 _LARGEST = 16 * 2**20
 _STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
-_COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_COMMENT = re.compile(_STRING + r"|(?://|```)[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*[\]}])")
 _VARIABLE = re.compile(r"\$\{([^${}]+)\}")
 _TYPES = ("stdio", "http", "streamablehttp", "sse")
@@ -106,13 +106,15 @@ def mcp_servers(
 
 
 def _read(path: Path) -> Any:
-    """JSON as editors allow it, with comments and trailing commas."""
+    """JSON as editors allow it, with comments and trailing commas. A Markdown fence around it counts as a comment."""
     try:
         with path.open("rb") as file:
             data = file.read(_LARGEST + 1)
         if len(data) > _LARGEST:
             raise ValueError(f"it is larger than {_LARGEST >> 20} MB")
         text = re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
+        if not text.strip():
+            raise ValueError("it is empty")
         for pattern in _COMMENT, _TRAILING_COMMA:  # blanked, so that an error's line and column stay true
             text = pattern.sub(lambda match: match[1] or re.sub(r".", " ", match[0]), text)
         return json.loads(text)

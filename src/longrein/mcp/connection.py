@@ -179,10 +179,8 @@ def describe(error: BaseException) -> str:
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return f"its reply is not valid MCP ({'.'.join(map(str, first['loc']))}: {first['msg']})"
-    if isinstance(error, FileNotFoundError):  # its own words quote a whole command line, which may hold a key
-        missing, _, rest = str(error.filename).partition(" ")
-        hint = "... If that is a command line, its arguments go in args" if rest else ""
-        return f"there is no program or folder {missing}{hint}"
+    if isinstance(error, FileNotFoundError) and " " in str(error.filename):
+        return f"{error}. If that is a command line, its arguments go in args"
     return str(error) or type(error).__name__
 
 

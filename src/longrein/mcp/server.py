@@ -75,7 +75,7 @@ class McpServer(Toolset):
         self._transport = (
             Http(name, url, headers, sse) if url else Stdio(str(command), words, env, str(cwd) if cwd else None)
         )
-        self._secrets = Secrets(words, env, url or "", headers)
+        self._secrets = Secrets([*str(command or "").split(), *words], env, url or "", headers)
         self._startup_timeout = options.get("startup_timeout", 60)
         self._connection: Connection | None = None
         self._listing: asyncio.Task[None] | None = None

@@ -14,12 +14,14 @@ from longrein.apis.description import Description, Fetch, MapEntry, is_url, with
 from longrein.apis.formats import agents_json, agents_txt, spelling
 from longrein.apis.formats.openapi import OpenApi
 from longrein.apis.formats.references import EXTERNAL, References
-from longrein.apis.formats.values import mapping, text, tool_name
+from longrein.apis.formats.values import mapping, shorten, text, tool_name
 from longrein.errors import UsageError
 
 __all__ = ["MAX_BYTES", "load", "tool_name"]
 
 _WEB_PAGE = re.compile(r"\s*<(!doctype )?html", re.I)
+# What comes along from a chat or a manual: a Markdown fence around it all, and lines of comments in JSON.
+_PASTED = re.compile(r"\A```.*|^```\s*+\Z|^[ \t]*+//.*", re.M)
 _STRUCTURED = re.compile(r"""\A\s*\{|^["']?(?:openapi|swagger|base_url)["']?:""", re.M)
 
 
@@ -38,7 +40,7 @@ def load(
     try:
         return _read(_documents.decode(data), source, fetch, aliases)
     except ValueError as error:  # UsageError is one, and urllib raises them for malformed URLs
-        raise UsageError(without_keys(f"{source} cannot be read: {str(error).rstrip('.')}.")) from None
+        raise UsageError(shorten(without_keys(f"{source} cannot be read: {str(error).rstrip('.')}."), 2000)) from None
 
 
 def _read(content: str, source: str, fetch: Fetch | None, aliases: Collection[str]) -> Description | list[MapEntry]:
@@ -48,9 +50,11 @@ def _read(content: str, source: str, fetch: Fetch | None, aliases: Collection[st
     try:
         root = spelling.parse(content)
     except _documents.Malformed:
-        if _STRUCTURED.search(content) or not agents_txt.BASE_URL.search(content):
-            raise
-        root = content
+        if agents_txt.BASE_URL.search(content) and not _STRUCTURED.search(content):
+            root = content
+        else:
+            content = _PASTED.sub("", content).replace("\xa0", " ")
+            root = spelling.parse(content)
     if mapping(root).keys() & {"openapi", "swagger"}:
         references = References(root, source)
         if EXTERNAL.search(content):

@@ -16,7 +16,7 @@ from longrein.apis.description import (
 )
 from longrein.apis.formats import inputs
 from longrein.apis.formats.references import References
-from longrein.apis.formats.values import Node, free_name, mapping, sequence, shorten, text
+from longrein.apis.formats.values import Node, flag, free_name, mapping, sequence, shorten, text
 from longrein.errors import UsageError
 
 _TYPES = {"string": "string", "str": "string", "integer": "integer", "int": "integer", "float": "number"}
@@ -152,7 +152,7 @@ def _request(node: Node, method: str, path: str, names: list[str], keys: set[str
 
 
 def _is_required(about: Any) -> bool:
-    return about.get("required") is True if isinstance(about, dict) else bool(_REQUIRED.search(text(about).lower()))
+    return flag(about.get("required")) if isinstance(about, dict) else bool(_REQUIRED.search(text(about).lower()))
 
 
 def _schema(about: Any, example: Any = None) -> Node:

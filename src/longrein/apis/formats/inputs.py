@@ -21,7 +21,7 @@ from longrein.apis.description import (
 )
 from longrein.apis.formats.references import References
 from longrein.apis.formats.schemas import DETAILS, Simplifier, types
-from longrein.apis.formats.values import free_name, mapping, text
+from longrein.apis.formats.values import flag, free_name, mapping, text
 
 SCHEMA_BYTES = 8000
 _LOCATIONS = ("path", "query", "querystring", "header", "cookie", "method")
@@ -61,6 +61,9 @@ def build(references: References, path: str, parameters: list[dict[str, Any]], b
         dangling = dangling or simplifier.dangling
         if not simplifier.exhausted and len(_json.encode(properties)) <= SCHEMA_BYTES:
             break
+    for name, argument in arguments.items():
+        if not (real := argument.target.name or "").isascii():  # little or nothing of it is left in the name
+            properties[name]["description"] = f"{real:.100}. {properties[name].get('description', '')}".strip()
     schema: Schema = {"type": "object", "properties": properties, "additionalProperties": False}
     if required := [name for name, argument in arguments.items() if argument.required]:
         schema["required"] = required
@@ -68,7 +71,7 @@ def build(references: References, path: str, parameters: list[dict[str, Any]], b
 
 
 def _parameters(path: str, parameters: list[dict[str, Any]], simplifier: Simplifier) -> list[_Argument]:
-    placeholders = PLACEHOLDER.findall(path)
+    placeholders = dict.fromkeys(PLACEHOLDER.findall(path))
     implied = [{"name": name, "in": "path", "schema": {"type": "string"}} for name in placeholders]
     found = {}
     for node in implied + parameters:  # a later one replaces an earlier one
@@ -79,11 +82,11 @@ def _parameters(path: str, parameters: list[dict[str, Any]], simplifier: Simplif
             continue
         content, media = _media(node)
         style = text(node.get("style")) or ("simple" if place in ("path", "header") else "form")
-        required = place == "path" or node.get("required") is True
-        explode = node.get("explode", style in ("form", "cookie")) is True
-        target = Parameter(name, place, required, style, explode, node.get("allowReserved") is True, content or None)
+        required = place == "path" or flag(node.get("required"))
+        explode = flag(node.get("explode", style in ("form", "cookie")))
+        target = Parameter(name, place, required, style, explode, flag(node.get("allowReserved")), content or None)
         schema = _described(media.get("schema") if content else node.get("schema"), node)
-        if place == "path" and style == "simple" and any(node.get(key) is True for key in _SEVERAL_SEGMENTS):
+        if place == "path" and style == "simple" and any(flag(node.get(key)) for key in _SEVERAL_SEGMENTS):
             target = replace(target, style="segments")
         elif place == "path":
             target = replace(target, takes_slashes=_shows_slashes(node | simplifier.flatten(schema)[0]))
@@ -119,7 +122,7 @@ def _body(node: dict[str, Any], simplifier: Simplifier) -> tuple[Body | None, li
     fields, required = simplifier.fields(schema)
     if "*" in media_type and not is_binary(media_type):
         media_type = BYTES if _is_file(schema) else JSON
-    needed, more = node.get("required") is True, schema.get("additionalProperties")
+    needed, more = flag(node.get("required")), schema.get("additionalProperties")
     files = _files(fields, simplifier) if media_type.startswith("multipart/") else {}
     fields, declared = fields | files, mapping(media.get("encoding"))
     encoding = {n: _encoding(mapping(declared.get(n)), n in files) for n in fields if declared.get(n) or n in files}
@@ -135,9 +138,9 @@ def _body(node: dict[str, Any], simplifier: Simplifier) -> tuple[Body | None, li
 
 def _encoding(given: dict[str, Any], binary: bool) -> Encoding:
     style = text(given.get("style")) or ("form" if "explode" in given else None)
-    explode = given.get("explode", style in (None, "form")) is True
+    explode = flag(given.get("explode", style in (None, "form")))
     content_type = min(map(str.strip, text(given.get("contentType")).split(",")), key=is_binary) or None
-    return Encoding(content_type, style, explode, given.get("allowReserved") is True, binary)
+    return Encoding(content_type, style, explode, flag(given.get("allowReserved")), binary)
 
 
 def _files(fields: dict[str, Any], simplifier: Simplifier) -> dict[str, Schema]:

@@ -19,7 +19,7 @@ from longrein.apis.description import (
 )
 from longrein.apis.formats import inputs, swagger
 from longrein.apis.formats.references import References
-from longrein.apis.formats.values import Node, free_name, mapping, prose, sequence, text, tool_name
+from longrein.apis.formats.values import Node, flag, free_name, mapping, prose, sequence, text, tool_name
 from longrein.errors import UsageError
 
 _METHODS = {"get", "put", "post", "delete", "options", "head", "patch", "trace", "query"}
@@ -104,7 +104,7 @@ class OpenApi:
             security=security,
             headers=self._headers,
             produces=tuple(dict.fromkeys(produces)),
-            deprecated=node.get("deprecated") is True,
+            deprecated=flag(node.get("deprecated")),
             idempotency_header=idempotency_header,
             extensions={key: value for key, value in node.items() if key.startswith("x-longrein-")},
         )

@@ -10,10 +10,11 @@ from urllib.request import url2pathname
 from longrein import _documents
 from longrein.apis.description import Fetch, is_url
 from longrein.apis.formats import spelling
-from longrein.apis.formats.values import mapping
+from longrein.apis.formats.values import mapping, text
 from longrein.errors import UsageError
 
 MAX_FILES = 2000
+_LONGEST_CHAIN = 100
 EXTERNAL = re.compile(r"""\$ref["']?\s*:\s*["']?[^#\s"']""")
 _UNUSED = {"example", "examples", "default", "enum", "const", "responses", "callbacks"}
 _NAMED = {"properties", "paths", "securitySchemes"}
@@ -23,6 +24,7 @@ class References:
     def __init__(self, root: dict[str, Any], source: str) -> None:
         self._source = source
         self._files: dict[str, Any] = {"": root, source: root}
+        self._anchors: dict[str, dict[str, Any]] = {}
         self._targets: dict[str, Any] = {}
 
     def gather(self, fetch: Fetch | None) -> None:
@@ -64,10 +66,14 @@ class References:
         return self._targets[reference]
 
     def _look_up(self, reference: str) -> Any:
-        file, _, pointer = reference.rpartition("#")
-        node = self._files.get(file) if "#" in reference else None
+        file, mark, pointer = reference.rpartition("#")
+        if not mark:
+            return None
+        node = self._files.get(file)
         if pointer and not pointer.startswith("/"):
-            return _anchored(node, pointer)
+            if file not in self._anchors:
+                self._anchors[file] = _anchors(node)
+            return self._anchors[file].get(pointer)
         for step in unquote(pointer).split("/")[1:]:
             if isinstance(node, list) and step.isdecimal() and len(step) < 10 and int(step) < len(node):
                 node = node[int(step)]
@@ -77,11 +83,10 @@ class References:
 
     def follow(self, node: Any) -> dict[str, Any]:
         """The object that a chain of references ends in. Keys beside a `$ref` win."""
-        node, seen = mapping(node), set()
+        node, steps = mapping(node), 0
         while isinstance(reference := node.get("$ref"), str):
-            if reference in seen or not isinstance(target := self.target(reference), dict):
+            if (steps := steps + 1) > _LONGEST_CHAIN or not isinstance(target := self.target(reference), dict):
                 raise UsageError(f"the $ref {reference!r} leads nowhere")
-            seen.add(reference)
             node = target | {key: value for key, value in node.items() if key != "$ref"}
         return mapping(node)
 
@@ -110,6 +115,6 @@ def _read(file: str, fetch: Fetch | None) -> bytes:
     return fetch(file)
 
 
-def _anchored(file: Any, anchor: str) -> Any:
+def _anchors(file: Any) -> dict[str, Any]:
     schemas = mapping(mapping(file).get("components")).get("schemas") or mapping(file).get("$defs")
-    return next((node for node in (file, *mapping(schemas).values()) if mapping(node).get("$anchor") == anchor), None)
+    return {text(mapping(node).get("$anchor")): node for node in (*mapping(schemas).values(), file)}

@@ -1,16 +1,19 @@
 """Rewrites a description's schemas as finite, valid JSON Schema, at a chosen level of detail."""
 
+import json
 import re
 from dataclasses import dataclass
 from typing import Any
 
 from longrein.apis.description import Schema
 from longrein.apis.formats.references import References
-from longrein.apis.formats.values import mapping, prose, sequence, shorten, text
+from longrein.apis.formats.values import flag, mapping, prose, sequence, shorten, text
 
 _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
+_NUMBERS = (*_BOUNDS, *_COUNTS, "multipleOf")
+_LITERAL = re.compile(r"true|false|-?(0|[1-9][0-9]{0,18})(\.[0-9]+)?")
 _AMBIGUOUS_SET = re.compile(r"\[\[|\[[^\]]{0,200}(?:--|&&|~~|\|\|)")  # Python warns of these
 _MOST_STEPS = 20_000
 _MOST_NESTING = 60
@@ -89,12 +92,12 @@ class Simplifier:
             return self._outline(self._references.target(reference), steps - 1) | kept
         return kept
 
-    def fields(self, schema: Schema) -> tuple[dict[str, Any], list[str]]:
+    def fields(self, schema: Schema) -> tuple[dict[str, Any], dict[str, None]]:
         """The properties that a request may hold, and the names of those that it must."""
         every = mapping(schema.get("properties"))
-        fields = {name: node for name, node in every.items() if self.flatten(node)[0].get("readOnly") is not True}
-        required = [text(name) for name in sequence(schema.get("required")) if not isinstance(name, bool)]
-        required = [name for name in dict.fromkeys(required) if name in fields or name not in every]
+        fields = {name: node for name, node in every.items() if not flag(self.flatten(node)[0].get("readOnly"))}
+        named = [text(name) for name in sequence(schema.get("required")) if not isinstance(name, bool)]
+        required = dict.fromkeys(name for name in named if name in fields or name not in every)
         return fields | {name: {} for name in required if name not in fields}, required
 
     def simplify(self, node: Any, level: int = 0, within: tuple[int, ...] = (), *, inner: bool = False) -> Schema:
@@ -118,11 +121,11 @@ class Simplifier:
                 schema["prefixItems"] = [self.simplify(item, level, within, inner=True) for item in prefix]
         if "object" in kinds and level < self._detail.floor:
             fields, required = self.fields(source)
-            shown = list(fields) if level < self._detail.levels else required
+            shown = fields if level < self._detail.levels else required
             if shown:
                 schema["properties"] = {n: self.simplify(fields[n], level + 1, within, inner=True) for n in shown}
             if required:
-                schema["required"] = required
+                schema["required"] = list(required)
             more = source.get("additionalProperties")
             if len(shown) < len(fields):
                 notes.append(shorten(f"Optional fields: {', '.join(n for n in fields if n not in required)}.", 400))
@@ -132,7 +135,7 @@ class Simplifier:
                 schema["additionalProperties"] = self.simplify(more, level + 1, within, inner=True) or True
         # Alternatives that lose detail may come to overlap, so oneOf would refuse good values.
         if options := sequence(source.get("oneOf") or source.get("anyOf")):
-            options = [self._tagged(option, mapping(source.get("discriminator"))) for option in options]
+            options = self._tagged(options, mapping(source.get("discriminator")))
             simple = {repr(one): one for one in (self.simplify(o, level, within, inner=True) for o in options)}
             if all(simple.values()):
                 schema["anyOf"] = list(simple.values())
@@ -140,19 +143,23 @@ class Simplifier:
             schema["description"] = description
         return schema
 
-    def _tagged(self, option: Any, discriminator: Schema) -> Any:
-        """The alternative with the value that selects it, which is often stated only in the discriminator."""
-        field, reference = text(discriminator.get("propertyName")), text(mapping(option).get("$ref"))
-        own = self.flatten(mapping(self.flatten(option)[0].get("properties")).get(field))[0] if field else {}
-        if not field or not reference or own.keys() & {"enum", "const"}:
-            return option
-        name = reference.rpartition("/")[2]
-        tags = [tag for tag, to in mapping(discriminator.get("mapping")).items() if text(to).rpartition("/")[2] == name]
-        return {
-            "allOf": [option],
-            "properties": {field: {"type": "string", "enum": tags or [name]}},
-            "required": [field],
-        }
+    def _tagged(self, options: list[Any], discriminator: Schema) -> list[Any]:
+        """Each alternative with the value that selects it, which is often stated only in the discriminator."""
+        if not (field := text(discriminator.get("propertyName"))):
+            return options
+        tags: dict[str, list[str]] = {}
+        for tag, reference in mapping(discriminator.get("mapping")).items():
+            tags.setdefault(text(reference).rpartition("/")[2], []).append(tag)
+
+        def tagged(option: Any) -> Any:
+            name = text(mapping(option).get("$ref")).rpartition("/")[2]
+            own = self.flatten(mapping(self.flatten(option)[0].get("properties")).get(field))[0]
+            if not name or own.keys() & {"enum", "const"}:
+                return option
+            selector = {"type": "string", "enum": tags.get(name, [name])}
+            return {"allOf": [option], "properties": {field: selector}, "required": [field]}
+
+        return list(map(tagged, options))
 
 
 def _merge(first: Schema, second: Schema) -> Schema:
@@ -175,32 +182,37 @@ def _constraints(source: Schema) -> Schema:
     """The keywords that hold no schema, where their values are valid."""
     schema: Schema = {}
     kinds = types(source)
-    nullable = source.get("nullable") is True or source.get("x-nullable") is True
+    nullable = flag(source.get("nullable")) or flag(source.get("x-nullable"))
     if kinds:
         every = [*kinds, "null"] if nullable and "null" not in kinds else kinds
         schema["type"] = every if every[1:] else every[0]
 
-    def meant(value: Any) -> Any:  # YAML reads a bare 1 or true as no string, whatever the schema says
-        return text(value) if kinds == ["string"] and isinstance(value, int | float) else value
+    def meant(value: Any) -> Any:  # an enum of 1 for a string, or of "1" for a number, would accept nothing
+        if kinds == ["string"]:
+            return text(value) if isinstance(value, int | float) else value
+        return _unquoted(value) if kinds and "string" not in kinds else value
 
     if choices := [source["const"]] if "const" in source else sequence(source.get("enum")):
         schema["enum"] = list({repr(choice): choice for choice in map(meant, choices)}.values())
     if source.get("default") is not None and len(text(source["default"])) < 200:
         schema["default"] = meant(source["default"])
-    schema |= {key: source[key] for key in _BOUNDS if type(source.get(key)) in (int, float)}
-    schema |= {key: source[key] for key in _COUNTS if type(source.get(key)) is int and source[key] >= 0}
-    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if source.get(flag) is True and bound in schema:
-            schema[flag] = schema.pop(bound)
-    if type(source.get("multipleOf")) in (int, float) and source["multipleOf"] > 0:
-        schema["multipleOf"] = source["multipleOf"]
-    if source.get("uniqueItems") is True:
+    numbers = {key: n for key in _NUMBERS if key in source and type(n := _unquoted(source[key])) in (int, float)}
+    schema |= {key: n for key, n in numbers.items() if key in _BOUNDS or (key == "multipleOf" and n > 0)}
+    schema |= {key: int(n) for key, n in numbers.items() if key in _COUNTS and n >= 0}
+    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if flag(source.get(exclusive)) and bound in schema:
+            schema[exclusive] = schema.pop(bound)
+    if flag(source.get("uniqueItems")):
         schema["uniqueItems"] = True
     if isinstance(source.get("format"), str):
         schema["format"] = source["format"][:40]
     if _is_pattern(source.get("pattern")):
         schema["pattern"] = source["pattern"]
     return schema
+
+
+def _unquoted(value: Any) -> Any:
+    return json.loads(value) if isinstance(value, str) and _LITERAL.fullmatch(value) else value
 
 
 def _is_pattern(pattern: Any) -> bool:

@@ -3,7 +3,7 @@
 from urllib.parse import urlsplit
 
 from longrein.apis.description import FORM, MULTIPART, is_url
-from longrein.apis.formats.values import Node, sequence, text
+from longrein.apis.formats.values import Node, flag, sequence, text
 
 _STYLES = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimited"}
 _FLOWS = {"application": "clientCredentials", "accessCode": "authorizationCode"}
@@ -35,7 +35,7 @@ def request(declared: list[Node], consumes: list[str]) -> tuple[list[Node], Node
     if form:
         has_file = any(node.get("type") == "file" for node in form.values())
         multipart = has_file or (MULTIPART in consumes and FORM not in consumes)
-        required = [name for name, node in form.items() if node.get("required") is True]
+        required = [name for name, node in form.items() if flag(node.get("required"))]
         media = {
             "schema": {"properties": form, "required": required},
             "encoding": {name: _style(node) for name, node in form.items()},

@@ -27,6 +27,11 @@ def text(value: Any) -> str:
     return value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
 
 
+def flag(value: Any) -> bool:
+    """People also write "true" in quotes, and `yes`, which YAML 1.2 reads as text."""
+    return value is True or (isinstance(value, str) and value.lower() in ("true", "yes"))
+
+
 def shorten(words: str, most: int) -> str:
     """Cut after a sentence if that keeps a fair part, else anywhere."""
     if len(words) <= most:
