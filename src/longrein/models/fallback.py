@@ -27,6 +27,7 @@ class Fallback:
         self._down_until = [0.0] * len(self.models)
 
     async def reply(self, request: Request, listener: Listener) -> AssistantMessage:
+        """The reply of the first model that is not down."""
         now = time.monotonic()
         order = sorted(range(len(self.models)), key=lambda index: self._down_until[index] > now)
         for attempt, index in enumerate(order, 1):
@@ -45,5 +46,6 @@ class Fallback:
         raise AssertionError("unreachable")
 
     async def aclose(self) -> None:
+        """Closes every model."""
         for model in self.models:
             await model.aclose()

@@ -45,6 +45,7 @@ class Local(TextModel):
         await self._loaded()
 
     async def aclose(self) -> None:
+        """Lets go of the weights. The next request loads them again."""
         self._engine = None
 
     async def _loaded(self) -> Engine:

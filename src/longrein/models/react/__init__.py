@@ -61,6 +61,7 @@ class ReAct(TextModel):
         self.model = model
 
     async def reply(self, request: Request, listener: Listener) -> AssistantMessage:
+        """The wrapped model's reply, read as a step."""
         if not self.model.info.native_tools:  # it speaks ReAct already
             return await self.model.reply(request, listener)
         return await super().reply(request, listener)
@@ -69,4 +70,5 @@ class ReAct(TextModel):
         return await self.model.reply(chat, listener)
 
     async def aclose(self) -> None:
+        """Closes the wrapped model."""
         await self.model.aclose()
