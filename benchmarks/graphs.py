@@ -1,6 +1,6 @@
 """GraphAgent against the same graph run by LangGraph alone: CPU, space, and cancels at random points.
 
-python benchmarks/graphs.py [--rounds 9] [--cancels 1000]
+python benchmarks/graphs.py [--rounds 15] [--cancels 1000]
 """
 
 import argparse
@@ -51,10 +51,10 @@ def nested(model: Any, tools: list[Any]) -> Any:
 
 
 BUILDERS = {"StateGraph": state_graph, "create_agent": create_agent}
-#: Conversations, turns in each, tool calls in a turn, and words in an answer.
+#: Conversations in a round, turns in each, tool calls in a turn, and words in an answer.
 SHAPES = {
-    "one call, 20 words": (8, 1, 1, 20),
-    "no call, 1 word": (20, 1, 0, 1),
+    "one call, 20 words": (4, 1, 1, 20),
+    "no call, 1 word": (8, 1, 0, 1),
     "20 calls": (1, 1, 20, 20),
     "2,000 words": (1, 1, 0, 2000),
     "20-turn chat": (1, 20, 1, 20),
@@ -89,12 +89,16 @@ async def wrapped(agent: GraphAgent, turns: int, calls: int, words: int) -> None
         thread = run.thread
 
 
-async def cpu_ms(work: Callable[..., Awaitable[None]], subject: Any, count: int, *shape: int) -> float:
-    gc.collect()  # so that no way pays for another's garbage
-    began = time.process_time()
-    for _ in range(count):
-        await work(subject, *shape)
-    return (time.process_time() - began) * 1000 / count
+async def cpu_ms(ways: list[tuple[Callable[..., Awaitable[None]], Any]], count: int, *shape: int) -> list[list[float]]:
+    """For each conversation, its time in each way. They follow one another in a new order each time, so that a change
+    in the machine's speed falls on all alike. The first warms up, and is left out."""
+    dice, times = random.Random(1), [[0.0] * len(ways) for _ in range(count + 1)]
+    for each in times:
+        for at in dice.sample(range(len(ways)), len(ways)):
+            (work, subject), began = ways[at], time.process_time()
+            await work(subject, *shape)
+            each[at] = (time.process_time() - began) * 1000
+    return times[1:]
 
 
 async def compare_cpu(model: ChatOpenAI, folder: Path, rounds: int) -> None:
@@ -108,8 +112,8 @@ async def compare_cpu(model: ChatOpenAI, folder: Path, rounds: int) -> None:
         ):
             own = graph.copy({"checkpointer": saver})
             ways = [(directly, graph), (wrapped, agent), (wrapped, stored), (checkpointed, own)]
-            for label, shape in SHAPES.items():
-                times = [[await cpu_ms(*way, *shape) for way in ways] for _ in range(rounds + 1)][1:]
+            for label, (count, *shape) in SHAPES.items():
+                times = await cpu_ms(ways, count * rounds, *shape)
                 more = [f"{statistics.median(each[at] / each[0] for each in times) - 1:+.0%}" for at in (1, 2, 3)]
                 rows.append([f"{name}, {label}", statistics.median(each[0] for each in times), *more])
     print_table(["Streamed", "LangGraph, CPU ms", "GraphAgent", "GraphAgent on SQLite", "LangGraph on SQLite"], rows)
@@ -211,7 +215,7 @@ async def cancel_at_random(count: int, store: str | None) -> Counter[str]:
 
 async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9, help="0 leaves out CPU and space")
+    parser.add_argument("--rounds", type=int, default=15, help="0 leaves out CPU and space")
     parser.add_argument("--cancels", type=int, default=1000)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:

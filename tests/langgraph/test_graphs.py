@@ -435,6 +435,7 @@ async def test_threads_from_before_go_on(tmp_path):
             graph.invoke({"messages": ["Hi."]}, {"configurable": {"thread_id": thread}})
         graph.invoke(Command(resume="yes"), done := {"configurable": {"thread_id": "done"}})
         agent = GraphAgent(graph)
+        assert [event.type async for event in agent.events("done")] == ["run_start", "run_end"]
         [pending] = (await agent.status("waiting")).pending
         assert (await agent.resume("waiting", answer={pending.id: "no"})).output == "1 no"
         result = await agent.resume("done", answer={(await agent.run("More.", thread="done")).pending[0]: "ok"})
@@ -480,11 +481,47 @@ async def test_a_pause_that_was_answered_directly_is_over(server):
     assert sent(server)[-3:] == ["Done.", "A note.", "More."]
 
 
-async def test_an_interrupt_in_a_subgraphs_entry_edge():
-    inner = StateGraph(MessagesState).add_node("yes", lambda state: {"messages": [("ai", "Went.")]})
-    agent = GraphAgent(chain(inner.add_conditional_edges(START, lambda state: interrupt("Go?"), ["yes"]).compile()))
-    [pending] = (await agent.run("Hi.", thread="t")).pending
-    assert (await fresh(agent).resume("t", answer={pending: "yes"})).output == "Went."
+@pytest.mark.parametrize("way", ["plain", "own", "below"])
+async def test_an_interrupt_in_an_entry_edge(way):
+    builder = StateGraph(MessagesState).add_node("yes", lambda state: {"messages": [("ai", "Went.")]})
+    builder.add_conditional_edges(START, lambda state: interrupt("Go?"), ["yes"])
+    graph = builder.compile(InMemorySaver() if way == "own" else None)
+    agent = GraphAgent(chain(graph) if way == "below" else graph)
+    for _ in range(2):
+        [pending] = (await agent.run("Hi.", thread="t")).pending
+        assert (await fresh(agent).resume("t", answer={pending: "yes"})).output == "Went."
+    assert texts(await agent.history("t")) == texts((await agent.state("t"))["messages"]) == ["Hi.", "Went."] * 2
+
+
+@pytest.mark.parametrize("own", [False, True])
+async def test_the_state_can_be_read_and_nodes_know_the_user(own):
+    def note(state, config):
+        return {"log": [config["configurable"]["user_id"]], "delta": [1]}
+
+    agent = GraphAgent(chain(note, state=Rich, checkpointer=InMemorySaver() if own else None))
+    for _ in range(2):
+        await agent.run("Hi.", thread="t", user="ada")
+    state = await fresh(agent).state("t", user="ada")
+    assert (state["log"], state["delta"], texts(state["messages"])) == (["ada"] * 2, [1, 1], ["Hi."] * 2)
+    for thread, user in ("t", "bob"), ("none", None):
+        with pytest.raises(ThreadNotFound):
+            await agent.state(thread, user=user)
+
+
+async def test_an_input_schema_without_messages_never_drops_the_prompt():
+    class Question(TypedDict):
+        question: str
+
+    class State(MessagesState):
+        question: str
+
+    builder = StateGraph(State, input_schema=Question).add_node("n", lambda s: {"messages": [("ai", s["question"])]})
+    graph, ask = builder.add_edge(START, "n").compile(), lambda text: {"question": text.upper()}
+    assert (await GraphAgent(graph, input=ask).run("Why?")).output == "WHY?"
+    with pytest.raises(UsageError, match="needs an input="):
+        GraphAgent(graph)
+    with pytest.raises(UsageError, match="instructions="):
+        GraphAgent(graph, input=ask, instructions="Be brief.")
 
 
 async def test_a_checkpointer_that_outlasts_the_store_keeps_users_apart():

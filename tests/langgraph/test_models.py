@@ -1,3 +1,4 @@
+import asyncio
 import json
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from langchain_core.language_models import FakeListChatModel
 from langchain_core.runnables import ConfigurableField
 from langchain_openai import ChatOpenAI
 
-from longrein import Agent, Image, Team, errors
+from longrein import Agent, Image, Limits, Team, errors
 from tests.servers import Server, chat_call, chat_reply, chunk, failure, stream, whole
 from tests.support import outcomes, until
 
@@ -229,6 +230,17 @@ async def test_a_broken_stream_starts_again(wrap, then):
         run = Agent(wrap(openai(server))).start("Tell")
         assert [event.type async for event in run if event.type in ("text", "retry")] == ["text", "retry", "text"]
     assert (await run).output == "Twice"
+
+
+async def test_each_further_attempt_waits_for_the_rate():
+    async with Server(failure(500, "down"), chat_reply("Up")) as server:
+        model = openai(server).with_fallbacks([openai(server)])
+        run = (agent := Agent(model, limits=Limits(requests_per_minute=1))).start("Hi")
+        async with asyncio.timeout(20):
+            while not agent.concurrency()["requests"]["waiting"]:
+                await asyncio.sleep(0.005)
+        await run.cancel()
+    assert len(server.requests) == 1
 
 
 async def test_a_fallback_takes_over():

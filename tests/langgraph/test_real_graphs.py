@@ -13,6 +13,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware, wrap_tool_call
 from langchain_core.messages import AIMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import RetryPolicy, interrupt
@@ -149,6 +150,22 @@ async def test_an_approval_does_not_cover_what_middleware_makes_of_a_converted_c
     assert shop.ran == ["refund 8"]
 
 
+async def test_every_prefix_of_a_functional_graph_goes_on():
+    @task
+    async def shout(text):
+        return text.upper()
+
+    @entrypoint()
+    async def flow(text, previous=None):
+        return (previous or "") + await shout(text) + await shout("!")
+
+    agent = GraphAgent(flow, input=str, output=str)
+    assert [(await agent.run(text, thread="t")).output for text in "ab"] == ["A!", "A!B!"]
+    seqs = {event.type: event.seq async for event in agent.events("t")}
+    for cut in range(seqs["run_start"], seqs["run_end"]):
+        assert (await agent.resume(await agent.fork("t", at=cut))).output == "A!B!", cut
+
+
 async def test_an_interrupt_over_rest():
     agent = GraphAgent(chain(lambda state: {"messages": [("ai", repr(interrupt({"ask": 1})))]}))
     async with serving(Service(agent, token=TOKEN, drain=0, grace=0)) as api:
@@ -161,6 +178,7 @@ async def test_an_interrupt_over_rest():
 def test_a_langgraph_that_works_differently_is_refused(change):
     script = f"""
 from langgraph import types
+from langgraph.func import entrypoint, task
 from langgraph.graph import MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 {change}

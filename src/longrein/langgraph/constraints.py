@@ -15,7 +15,7 @@ def constraint(model: Any, request: Request, given: dict[str, Any]) -> dict[str,
         return {"output_config": {"format": {"type": "json_schema", "schema": closed}} | config} if closed else {}
     calls = bool(request.tools or given.get("tools"))
     if hasattr(model, "_use_responses_api"):  # ChatOpenAI, and the many that are built on it
-        host = model.root_async_client.base_url.host
+        host = model.root_async_client.base_url.host if model.root_async_client else ""
         if calls and not request.final and not host.endswith((".openai.com", ".openai.azure.com")):
             return {}
         return _for_openai(model, schema, model._default_params | given)

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from typing import Any, Unpack
 
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
 from longrein.agent.agent import Instructions
 from longrein.errors import ToolError, UsageError
+from longrein.events import Event
 from longrein.langgraph import adopting, savers
 from longrein.langgraph.instructions import keeping_instructions
+from longrein.langgraph.memory import Memory
 from longrein.langgraph.node import RunnerNode
 from longrein.langgraph.rounds import Rounds
 from longrein.langgraph.toolnodes import GraphTool, reach_tool_nodes
 from longrein.messages import Message, Pending
 from longrein.runs.execution import Execution
-from longrein.runs.runner import Runner, RunnerOptions
+from longrein.runs.operations import check_ids
+from longrein.runs.options import RunnerOptions
+from longrein.runs.runner import Runner
 from longrein.threads import ids
 from longrein.threads.reading import Reading
 from longrein.threads.state import ThreadState
@@ -50,7 +53,7 @@ class GraphAgent(Runner[str]):
         if not isinstance(graph, Pregel):
             raise UsageError(f"GraphAgent takes a compiled graph, such as builder.compile(), not {graph!r:.80}.")
         self.graph, self.instructions, self.input, self.output, self.config = graph, instructions, input, output, config
-        self._has_messages = "messages" in graph.channels
+        self._takes_messages = _takes_messages(graph)
         self._instructed = savers.with_channels(graph, keeping_instructions) if instructions else graph
         self._journalled = savers.with_channels(self._instructed, savers.whole_values)
         if graph.checkpointer is False:
@@ -79,10 +82,12 @@ class GraphAgent(Runner[str]):
             raise UsageError(f"instructions= is text or a function of the context, not {self.instructions!r:.80}.")
         if not all(function is None or callable(function) for function in (self.input, self.output)):
             raise UsageError("input= is a function of the prompt's text, and output= a function of the graph's state.")
-        if not self._has_messages and not (self.input and self.output):
+        if "messages" not in self.graph.channels and not (self.input and self.output):
             raise UsageError("This graph has no messages in its state, so it needs input= and output= functions.")
-        if not self._has_messages and self.instructions:
-            raise UsageError("This graph has no messages in its state for instructions= to join. Add them in input=.")
+        if not self._takes_messages and not self.input:
+            raise UsageError("This graph has no messages in its input schema, so it needs an input= function.")
+        if not self._takes_messages and self.instructions:
+            raise UsageError("This graph's input has no messages for instructions= to join. Add them in input=.")
         if self.limits.concurrent_requests or self.limits.requests_per_minute:
             raise UsageError("A graph makes its own requests, so limit them with its model's rate_limiter=.")
         if {"thread_id", "checkpoint_id"} & (self.config or {}).get("configurable", {}).keys():
@@ -106,37 +111,48 @@ class GraphAgent(Runner[str]):
         elif edit is not None and pending.point not in ("interrupt", "run_start", "completion"):
             raise UsageError(f"A graph cannot be edited at {pending.point}. Go on, or cancel the run.")
 
+    async def state(self, thread: str, *, user: str | None = None) -> Any:
+        """The graph's state after the thread's last finished step, as LangGraph's `get_state(...).values` gives it."""
+        await self._adopt_thread(thread)
+        check_ids(thread, user)
+        await (reading := Reading(self.store, thread)).refresh(user)
+        own = None if reading.existing.parent else await self._own_saver()
+        saver = own or savers.JournalSaver(Memory.take_from(reading.transcript), lambda work: None)
+        return (await (self.graph if own else self._journalled).aget_state(savers.place(thread, saver))).values
+
     # A graph's own checkpointer.
 
     async def _own_saver(self) -> BaseCheckpointSaver[Any] | None:
         if self._saver is None and isinstance(self.graph.checkpointer, BaseCheckpointSaver):
-            self._saver = await savers.awaitable(self.graph.checkpointer, _place(ids.new_thread_id()))
+            self._saver = await savers.awaitable(self.graph.checkpointer, savers.place(ids.new_thread_id(), None))
         return self._saver
 
     async def _adopt_thread(self, thread: str) -> None:
         """Tells the journal what the checkpointer alone knows: a whole thread, or turns that were run directly."""
-        saver, place = await self._own_saver(), _place(thread)
-        if not saver or not (saved := await saver.aget_tuple(place)):
+        check_ids(thread, None)
+        saver = await self._own_saver()
+        if not saver or not (saved := await saver.aget_tuple(place := savers.place(thread, saver))):
             return
         with self._reading(thread, None) as reading:
             await reading.refresh(None)
             if adopting.wrote(reading, saved.metadata):
                 return
-        place["configurable"][CONFIG_KEY_CHECKPOINTER] = saver
         await adopting.adopt(Reading(self.store, thread), self.graph, place, self.name)
 
     async def status(self, thread: str, *, user: str | None = None) -> ThreadState:
-        await self._adopt_to_read(thread)
+        await self._adopt_thread(thread)
         return await super().status(thread, user=user)
 
     async def history(self, thread: str, *, user: str | None = None) -> list[Message]:
-        await self._adopt_to_read(thread)
+        await self._adopt_thread(thread)
         return await super().history(thread, user=user)
 
-    async def _adopt_to_read(self, thread: str) -> None:
-        ids.check_name("A thread's id", thread, longest=4 * ids.LONGEST_NAME)
-        if self._adopt:
-            await self._adopt(thread)
+    async def events(
+        self, thread: str, *, after: int = 0, follow: bool = True, user: str | None = None
+    ) -> AsyncIterator[Event]:
+        await self._adopt_thread(thread)
+        async for event in super().events(thread, after=after, follow=follow, user=user):
+            yield event
 
     async def fork(self, thread: str, *, at: int | None = None, user: str | None = None) -> str:
         if await self._own_saver():
@@ -152,14 +168,16 @@ class GraphAgent(Runner[str]):
             type(saver).adelete_thread is BaseCheckpointSaver.adelete_thread
         ):
             raise UsageError(f"{type(saver).__name__} cannot delete a thread, so nothing was deleted.")
-        await self._adopt_to_read(thread)
+        await self._adopt_thread(thread)
         if deleted := await super().delete(thread, user=user):
             await saver.adelete_thread(thread)
         return deleted
 
 
-def _place(thread: str) -> RunnableConfig:
-    return {"configurable": {"thread_id": thread}}
+def _takes_messages(graph: Pregel[Any, Any, Any, Any]) -> bool:
+    """A `StateGraph` drops the keys of an input that its input schema lacks, without a word."""
+    builder = getattr(graph, "builder", None)
+    return "messages" in (builder.schemas[builder.input_schema] if builder else graph.channels)
 
 
 def _parts(graph: Pregel[Any, Any, Any, Any]) -> Iterator[Any]:

@@ -4,9 +4,11 @@ A value becomes a JSON tree first. Each message is stored once, under a number, 
 the copies of a conversation in checkpoints, writes and subgraphs cost a few bytes each.
 """
 
+import operator
 import threading
 from binascii import a2b_base64, b2a_base64
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import chain, compress, count, starmap
 from typing import Any
 
 from langchain_core import messages as lc
@@ -41,7 +43,8 @@ class Memory:
         self._read = 0
         self._pool: list[dict[str, Any]] = []
         # The live message for a number with its fields as they were stored, since nodes may edit a message in place.
-        self._live: dict[int, tuple[lc.BaseMessage, Any]] = {}
+        self._live: dict[int, lc.BaseMessage] = {}
+        self._fields: dict[int | None, dict[str, Any]] = {}
         self._numbers: dict[int, int] = {}  # by the live message's identity
 
     @classmethod
@@ -101,13 +104,13 @@ class Memory:
         if value is None or kind is str or (kind is int and abs(value) < 2**63):
             return value
         if kind is list:
-            if value and all(type(item) in _POOLED for item in value):
-                return {"$": "messages", "runs": _runs([self._number(message) for message in value])}
+            if value and _POOLED.issuperset(map(type, value)):
+                return {"$": "messages", "runs": _runs(self._numbered(value))}
             return [self.encode(item) for item in value]
         if kind is dict and "$" not in value and all(type(key) is str for key in value):
             return {key: self.encode(item) for key, item in value.items()}
         if kind in _POOLED:
-            return {"$": "message", "is": self._number(value)}
+            return {"$": "message", "is": self._numbered([value])[0]}
         if kind is bool or kind is float:
             return {"$": kind.__name__, "is": repr(value)}
         if kind is tuple:
@@ -129,9 +132,9 @@ class Memory:
             case None, _:
                 return {key: self.decode(item) for key, item in tree.items()}
             case "messages", _:
-                return [self._message(number) for run in tree["runs"] for number in range(*run)]
+                return self._messages([*chain.from_iterable(starmap(range, tree["runs"]))])
             case "message", number:
-                return self._message(number)
+                return self._messages([number])[0]
             case "bool", text:
                 return text == "True"
             case "float", text:
@@ -158,38 +161,49 @@ class Memory:
             tree = tree and tree.get(key)
         return tree
 
-    def _number(self, message: lc.BaseMessage) -> int:
-        number = self._numbers.get(id(message))
-        if number is not None and self._unchanged(number):
-            return number
+    # Every step passes the whole conversation through these, so they loop in C over the messages that are as they were.
+
+    def _numbered(self, messages: list[lc.BaseMessage]) -> list[int]:
+        numbers: list[Any] = [*map(self._numbers.get, map(id, messages))]
+        for at in self._changed(messages, numbers):
+            numbers[at] = self._store(messages[at])
+        return numbers
+
+    def _messages(self, numbers: list[int]) -> list[lc.BaseMessage]:
+        messages = [self._live.get(number) or self._build(number) for number in numbers]
+        for at in self._changed(messages, numbers):
+            messages[at] = self._build(numbers[at])
+        return messages
+
+    def _changed(self, messages: list[lc.BaseMessage], numbers: list[int]) -> Iterable[int]:
+        """The places of the messages that are not, or may not be, as they were stored under these numbers."""
+        try:
+            return [*compress(count(), map(operator.ne, map(vars, messages), map(self._fields.get, numbers)))]
+        except ValueError:  # an artifact is an array
+            return range(len(messages))
+
+    def _store(self, message: lc.BaseMessage) -> int:
         fields = {**vars(message), **(message.model_extra or {})}
         tree = {name: self.encode(item) for name, item in fields.items() if name == "content" or not _is_default(item)}
+        number = self._numbers.get(id(message))
         if number is None or self._pool[number] != tree:
             if number is not None:
                 del self._live[number]
             number = len(self._pool)
             self._pool.append(tree)
             self._changes.append(Saved(_MESSAGE, tree))
-        return self._keep(number, message)
-
-    def _message(self, number: int) -> lc.BaseMessage:
-        if number in self._live and not self._unchanged(number):
-            del self._numbers[id(self._live.pop(number)[0])]
-        if number not in self._live:
-            fields = self.decode(self._pool[number])
-            self._keep(number, CLASSES[fields["type"]](**fields))
-        return self._live[number][0]
-
-    def _keep(self, number: int, message: lc.BaseMessage) -> int:
-        self._live[number], self._numbers[id(message)] = (message, _outline(vars(message))), number
+        self._keep(number, message)
         return number
 
-    def _unchanged(self, number: int) -> bool:
-        message, fields = self._live[number]
-        try:
-            return bool(vars(message) == fields)
-        except ValueError:  # an artifact is an array
-            return False
+    def _build(self, number: int) -> lc.BaseMessage:
+        if edited := self._live.get(number):
+            del self._numbers[id(edited)]
+        fields = self.decode(self._pool[number])
+        self._keep(number, message := CLASSES[fields["type"]](**fields))
+        return message
+
+    def _keep(self, number: int, message: lc.BaseMessage) -> None:
+        self._live[number], self._fields[number], self._numbers[id(message)] = message, _outline(vars(message)), number
 
 
 def _is_default(value: Any) -> bool:

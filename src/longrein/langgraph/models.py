@@ -40,6 +40,8 @@ class Attempt:
     #: The failure that cut short a reply which the listener had begun to hear.
     broken: ModelError | None = None
     restarts: int = 0
+    #: Whether a request has been sent for it.
+    sent: bool = False
 
 
 class LangChainModel:
@@ -158,6 +160,9 @@ class Chat(Runnable[Attempt, AssistantMessage]):
         return await ask(kwargs)
 
     async def _ask(self, model: Any, messages: list[Any], config: Any, attempt: Attempt, kwargs: Any) -> lc.BaseMessage:
+        if attempt.sent:
+            await attempt.listener.ready()
+        attempt.sent = True
         # A model that streams inside ainvoke would hand back cut arguments as whole ones.
         if attempt.request.stream or getattr(self.model, "streaming", False):
             return await self._hear(model.astream(messages, config, **kwargs), attempt)

@@ -7,6 +7,7 @@ to use it. All other work is heard as an `Aside`, under the path of its node.
 
 import asyncio
 import contextlib
+import operator
 import threading
 from collections.abc import Callable
 from time import perf_counter
@@ -58,8 +59,11 @@ class Narrator:
         self.closed = False
         self._thread = threading.get_ident()
         self._floor: Speech | None = None
-        self._known: set[object] | None = None  # the messages in the outermost state
-        self._held: list[Any] = []
+        # The messages in the outermost state, and their ids or identities.
+        self._held: list[Any] | None = None
+        self._known: set[object] = set()
+        # The history's open calls, and the same by both of their ids.
+        self._indexed: tuple[tuple[ToolCall, ...], dict[str, list[ToolCall]]] = (), {}
         self._newest: Event | None = None
         memory.on_change = lambda: self.post(self.save)
 
@@ -171,7 +175,7 @@ class Narrator:
         self.tell(NodeEnded(node))
 
     def forget_state(self) -> None:
-        self._known = None
+        self._held = None
 
     def answer(self, text: str) -> None:
         """Adds an answer that is not the history's last reply: the graph made it, or keeps no messages."""
@@ -179,24 +183,35 @@ class Narrator:
 
     def state_is(self, messages: list[Any]) -> None:
         """Adds what is new in the outermost graph's messages since the last call."""
-        known, self._known = self._known, {getattr(item, "id", None) or id(item) for item in messages}
-        self._held = messages  # or the identities could be reused
-        if known is not None and known != self._known:
-            for message in as_messages([m for m in messages if (getattr(m, "id", None) or id(m)) not in known]):
-                self._add(message)
+        held, known, self._held = self._held, self._known, messages[:]
+        if held is not None and len(held) <= len(messages) and all(map(operator.is_, held, messages)):
+            new = [item for item in messages[len(held) :] if _identity(item) not in known]
+            known.update(map(_identity, new))
+        else:
+            new = [] if held is None else [item for item in messages if _identity(item) not in known]
+            self._known = set(map(_identity, messages))
+        for message in as_messages(new):
+            self._add(message)
 
     def open_call(self, id: str, name: str = "") -> list[ToolCall]:
         """The calls in the history that have this id from their provider, and no result yet."""
         speech = self._floor
         if speech and isinstance(speech.message, lc.AIMessage) and id in (c["id"] for c in speech.message.tool_calls):
             self._add(speech.message)
-        calls = (call for call in self.transcript.calls if call.id not in self.transcript.results)
-        return [call for call in calls if (call.provider_id or call.id) == id and name in ("", call.name)]
+        return [call for call in self._unanswered(id) if name in ("", call.name)]
 
     def placed(self, event: ToolStarted | ToolResult, call: ToolCall, within: tuple[str, ...]) -> Any:
         """The event as the journal can take it."""
-        waits = call.id not in self.transcript.results and any(call.id == other.id for other in self.transcript.calls)
-        return event if waits else Aside(within, event)
+        return event if self._unanswered(call.id) else Aside(within, event)
+
+    def _unanswered(self, id: str) -> list[ToolCall]:
+        calls, index = self._indexed
+        if calls is not self.transcript.calls:
+            self._indexed = calls, index = self.transcript.calls, {}
+            for call in calls:
+                for each in {call.id, call.provider_id or call.id}:
+                    index.setdefault(each, []).append(call)
+        return [call for call in index.get(id, ()) if call.id not in self.transcript.results]
 
     def _add(self, theirs: lc.BaseMessage) -> None:
         if isinstance(theirs, lc.ToolMessage):
@@ -227,3 +242,7 @@ class Narrator:
             reply = reply.replace(usage=Usage())  # it was counted when a model gave it, if one did
         self.journal.add_reply(reply)
         self._newest = self.transcript.newest
+
+
+def _identity(item: Any) -> object:
+    return getattr(item, "id", None) or id(item)

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from langchain_core import messages as lc
 from langchain_core.runnables.config import merge_configs, var_child_runnable_config
-from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.channels import LastValue
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.errors import GraphDrained, GraphRecursionError, is_invalid_resume
 from langgraph.pregel import Pregel
-from langgraph.types import Command, Overwrite
+from langgraph.types import Command, Interrupt, Overwrite
 from pydantic import ValidationError
 
 from longrein._workers import resolved
@@ -26,7 +25,7 @@ from longrein.langgraph.interrupts import graph_id
 from longrein.langgraph.listener import Listener, StreamingListener
 from longrein.langgraph.memory import PROGRESS, ROUND, Memory
 from longrein.langgraph.narrator import Narrator
-from longrein.langgraph.savers import JournalSaver
+from longrein.langgraph.savers import JournalSaver, place
 from longrein.langgraph.state import as_messages
 from longrein.langgraph.toolnodes import CONFIG_KEY, GraphCalls, in_tool
 from longrein.messages import UserMessage
@@ -81,10 +80,9 @@ class Rounds:
         self._graph: Pregel[Any] = agent._instructed if own else agent._journalled
         self._saver: BaseCheckpointSaver[Any] = own or self._journalled
         listener = (StreamingListener if run.stream else Listener)(self.calls)
-        given = {"thread_id": run.thread, CONFIG_KEY_CHECKPOINTER: self._saver}
-        self._place: Any = {"configurable": given}
-        self._config = merge_configs(agent.config, {"callbacks": [listener], "configurable": given})
-        self._config["configurable"][CONFIG_KEY] = self.calls
+        self._place = place(run.thread, self._saver)
+        self._config = merge_configs(agent.config, self._place, {"callbacks": [listener]})
+        self._config["configurable"] |= {CONFIG_KEY: self.calls} | ({"user_id": run.user} if run.user else {})
         if own:  # it may outlast our store, and be used without it
             marks = {WRITER: run.turn.start.run} | ({OWNER: run.user} if run.user else {})
             self._config["metadata"] = self._config.get("metadata", {}) | marks
@@ -101,11 +99,10 @@ class Rounds:
 
     async def _stored(self) -> tuple[Any, list[Any]]:
         """The newest checkpoint and its messages, without those of a step that did not finish."""
-        if not (saved := await self._saver.aget_tuple(self._place)) or not self.agent._has_messages:
+        if not (saved := await self._saver.aget_tuple(self._place)) or not self.agent._takes_messages:
             return saved, []
         if not isinstance(messages := saved.checkpoint["channel_values"].get("messages"), list):
-            place = merge_configs(self._place, saved.config)
-            messages = (await self._graph.aget_state(place)).values.get("messages")
+            messages = (await self._graph.aget_state(merge_configs(self._place, saved.config))).values.get("messages")
         return saved, messages or []
 
     async def _input(self) -> Any:
@@ -113,7 +110,7 @@ class Rounds:
         saved, state = await self._stored()
         told = self._progress["told"] if saved else 0  # an in-memory checkpointer forgets
         custom = await resolved(agent.input(self._request())) if agent.input else {}
-        if not agent._has_messages:
+        if not agent._takes_messages:
             return custom
         if not isinstance(custom, dict):
             raise UsageError(f"For a graph with messages, input= returns a dict, not {custom!r:.80}.")
@@ -137,13 +134,13 @@ class Rounds:
     def _request(self) -> str:
         """What the user has said in this run that the graph has not been given."""
         turn, messages = self.run.turn, self.transcript.messages
-        if not self.agent._has_messages and len(self.transcript.turns) == 1 and len(turn.start.messages) > 1:
-            raise UsageError("This graph has no messages in its state, so it cannot be given a history.")
+        if not self.agent._takes_messages and len(self.transcript.turns) == 1 and len(turn.start.messages) > 1:
+            raise UsageError("This graph's input has no messages, so it cannot be given a history.")
         steers = len(turn.start.messages) - 1 if len(self.transcript.turns) > 1 else 0  # those that waited for it
         first = max(turn.prompt - steers, self._progress["told"])
         said = [message for message in messages[first:] if isinstance(message, UserMessage) and not message.notice]
-        if not self.agent._has_messages and any(message.images for message in said):
-            raise UsageError("This graph has no messages in its state, so it cannot be given an image.")
+        if not self.agent._takes_messages and any(message.images for message in said):
+            raise UsageError("This graph's input has no messages, so it cannot be given an image.")
         return "\n\n".join(message.text for message in said)
 
     async def _go_on(self) -> None:
@@ -153,7 +150,7 @@ class Rounds:
         if self._graph.interrupt_before_nodes:  # LangGraph takes any resume for leave to pass, even after a crash
             await self._stop_at_node(only_before=True)
         update = None
-        if self.agent._has_messages and not (self.transcript.calls or catching_up.unanswered(state)):
+        if self.agent._takes_messages and not (self.transcript.calls or catching_up.unanswered(state)):
             if course.steered(run) and not self.transcript.reply:
                 await course.take_steers(run)
             if steers := catching_up.steers(self.transcript, self.memory, self._progress["told"], state):
@@ -170,34 +167,9 @@ class Rounds:
         await self._stream(command, begins=False, answered=unsent)
 
     async def _stream(self, input: Any, begins: bool, answered: Sequence[str] = ()) -> None:
-        run, calls, told = self.run, self.calls, len(self.transcript.messages)
-        self._state = None
-        calls.restart()
-        self.narrator.forget_state()
-        asked, stopped, first = list[str](), False, True
-        options: dict[str, Any] = {"stream_mode": ["values", "updates"], "durability": "sync", "control": calls.control}
+        run, calls = self.run, self.calls
         try:
-            async with contextlib.aclosing(
-                self._graph.astream(input, self._config, context=run.context, **options)
-            ) as parts:  # type: ignore[type-var]
-                async for mode, part in parts:
-                    if first and (begins or getattr(input, "update", None)):
-                        if begins:
-                            self.memory.drop(ROUND)
-                        else:
-                            self._journalled.flush()  # the update, before the note that the graph has it
-                        self._note(told, ended=False)
-                    first = False
-                    if mode == "values" and not stopped:  # after a stop, it shows a step that is not over
-                        self._observe(part)
-                        if self.narrator.behind and not self.transcript.calls and self._goes_on():
-                            await run.journal.commit()  # or the next node's text would be heard before this reply
-                    elif mode == "updates" and "__interrupt__" in part:
-                        stopped = True
-                        asked += calls.interrupts.ask(part["__interrupt__"])
-                        calls.paused |= bool(part["__interrupt__"])
-                    elif mode == "updates" and _STRUCTURED in self._graph.channels and self._responds(part):
-                        self.memory.set(_RESPONDED, 1)
+            interrupts = await self._follow(input, begins)
         except GraphDrained:
             return
         except Exception as error:
@@ -210,9 +182,9 @@ class Rounds:
             return
         await calls.settle()
         run.check()
-        if not stopped:
+        if interrupts is None:
             return await self._end()
-        if lost := {id for id in asked if id in run.turn.decided} - set(answered):
+        if lost := {id for id in interrupts if id in run.turn.decided} - set(answered):
             # The run stopped after these answers were sent and before the graph had stored them.
             return self.memory.set(_GIVEN, [id for id in self.memory.get(_GIVEN) or [] if id not in lost])
         self.narrator.clear_floor()
@@ -222,12 +194,52 @@ class Rounds:
             raise UsageError("The graph stopped on an interrupt that was answered already.")
         raise Suspended
 
+    async def _follow(self, input: Any, begins: bool) -> list[str] | None:
+        """Runs the graph. Returns the ids of the interrupts that it stopped on, or None if it came to its end."""
+        run, calls, told = self.run, self.calls, len(self.transcript.messages)
+        self._state = None
+        calls.restart()
+        self.narrator.forget_state()
+        asked: list[str] | None = None
+        unnoted, stepped = begins or bool(getattr(input, "update", None)), False
+        options: dict[str, Any] = {"stream_mode": ["values", "updates"], "durability": "sync", "control": calls.control}
+        parts: Any = self._graph.astream(input, self._config, context=run.context, **options)
+        async with contextlib.aclosing(parts):
+            async for mode, part in parts:
+                if unnoted:
+                    self._note_input(told, begins)
+                unnoted, stepped = False, stepped or mode == "updates"
+                if mode == "values" and asked is None:  # after a stop, it shows a step that is not over
+                    self._observe(part, given=not (stepped or begins))
+                    if self.narrator.behind and not self.transcript.calls and self._goes_on():
+                        await run.journal.commit()  # or the next node's text would be heard before this reply
+                elif mode == "updates" and "__interrupt__" in part:
+                    asked = [*(asked or ()), *self._ask(part["__interrupt__"])]
+                elif mode == "updates" and _STRUCTURED in self._graph.channels and self._responds(part):
+                    self.memory.set(_RESPONDED, 1)
+        if not stepped and (hidden := (await self._graph.aget_state(self._place)).interrupts):
+            return self._ask(hidden)  # the stream leaves out those of an edge from START
+        return asked
+
+    def _ask(self, interrupts: Sequence[Interrupt]) -> list[str]:
+        self.calls.paused |= bool(interrupts)
+        return self.calls.interrupts.ask(interrupts)
+
+    def _note_input(self, told: int, begins: bool) -> None:
+        self._journalled.flush()  # the input, before the note that the graph has it
+        if begins:
+            self.memory.drop(ROUND)
+        self._note(told, ended=False)
+
     def _goes_on(self) -> bool:
         state_keys = self._graph.stream_channels_list
         return self._saver is not self._journalled or any(name not in state_keys for name in self._journalled.updated)
 
-    def _observe(self, state: Any) -> None:
+    def _observe(self, state: Any, given: bool) -> None:
+        """With `given`, no node has added to it, so the history has all of its messages."""
         self._state = state
+        if given:
+            self.narrator.forget_state()
         if isinstance(state, dict) and isinstance(messages := state.get("messages"), list):
             self.narrator.state_is(messages)
 

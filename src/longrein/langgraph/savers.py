@@ -2,11 +2,13 @@
 
 import asyncio
 import copy
+import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
+from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.channels.delta import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver, CheckpointTuple
@@ -18,10 +20,19 @@ from longrein._workers import as_async
 from longrein.errors import UsageError
 from longrein.langgraph.memory import Memory
 
+_ROOT = "checkpoint/"  # the key of the outermost graph's checkpoint
 _PASSING = "step/"  # the prefix of what matters only until the outermost graph's next checkpoint
 _WAIT_SECONDS = 0.05
 
 Channel = Any  # or a managed value
+
+
+class _Unstored(NamedTuple):
+    """An input or a task's writes. Usually the next checkpoint follows at once, and they need never be stored."""
+
+    key: str
+    checkpoint_id: str
+    store: Callable[[], None]
 
 
 class JournalSaver(BaseCheckpointSaver[int]):
@@ -30,8 +41,7 @@ class JournalSaver(BaseCheckpointSaver[int]):
     def __init__(self, memory: Memory, post: Callable[[Callable[[], None]], None]) -> None:
         super().__init__()
         self._memory, self._post = memory, post
-        # What the next checkpoint under a key usually makes needless at once, with the id of the one that it is for.
-        self._unstored: list[tuple[str, str, Callable[[], object]]] = []
+        self._unstored: list[_Unstored] = []
         self._timer: asyncio.TimerHandle | None = None
         #: The channels that the outermost graph's last step wrote.
         self.updated: Sequence[str] = ()
@@ -41,12 +51,12 @@ class JournalSaver(BaseCheckpointSaver[int]):
             if self._timer:
                 self._timer.cancel()
             unstored, self._unstored, self._timer = self._unstored, [], None
-            for _, _, store in unstored:
-                store()
+            for each in unstored:
+                each.store()
 
-    def _put_off(self, config: RunnableConfig, checkpoint_id: str, store: Callable[[], object]) -> None:
+    def _put_off(self, config: RunnableConfig, checkpoint_id: str, store: Callable[[], None]) -> None:
         with self._memory.lock:
-            self._unstored.append((_key(config), checkpoint_id, store))
+            self._unstored.append(_Unstored(_key(config), checkpoint_id, store))
             self._timer = self._timer or asyncio.get_running_loop().call_later(_WAIT_SECONDS, self._post, self.flush)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -59,27 +69,18 @@ class JournalSaver(BaseCheckpointSaver[int]):
         return CheckpointTuple(_at(config, saved["checkpoint"]), saved["checkpoint"], saved["metadata"], None, writes)
 
     def put(self, config: RunnableConfig, checkpoint: Any, metadata: Any, new_versions: Any) -> RunnableConfig:
-        memory, key, outermost = self._memory, _key(config), not config["configurable"].get("checkpoint_ns")
-        with memory.lock:
-            self._unstored = [
-                (at, id, store)
-                for at, id, store in self._unstored
-                if id == checkpoint["id"] or not (outermost or at == key)
-            ]
-            self._store(config, checkpoint, metadata)
+        key, id = _key(config), checkpoint["id"]
+        with self._memory.lock:
+            self._unstored = [u for u in self._unstored if u.checkpoint_id == id or key not in (_ROOT, u.key)]
+            self._store(key, checkpoint, metadata)
         return _at(config, checkpoint)
 
-    def _store(self, config: RunnableConfig, checkpoint: Any, metadata: Any) -> None:
-        memory, key = self._memory, _key(config)
-        values = {
-            name: self._encode(name, value, key.startswith(_PASSING))
-            for name, value in checkpoint["channel_values"].items()
-        }
-        # The rest of a checkpoint is JSON already.
-        memory.set_tree(
-            key, {"checkpoint": {**checkpoint, "channel_values": values}, "metadata": memory.encode(metadata)}
-        )
-        if not config["configurable"].get("checkpoint_ns"):
+    def _store(self, key: str, checkpoint: Any, metadata: Any) -> None:
+        memory, passing = self._memory, key.startswith(_PASSING)
+        values = {name: self._encode(name, value, passing) for name, value in checkpoint["channel_values"].items()}
+        tree = {**checkpoint, "channel_values": values}  # the rest is JSON already
+        memory.set_tree(key, {"checkpoint": tree, "metadata": memory.encode(metadata)})
+        if key == _ROOT:
             memory.drop(_PASSING)
             self.updated = checkpoint["updated_channels"] or ()
 
@@ -101,15 +102,16 @@ class JournalSaver(BaseCheckpointSaver[int]):
     async def aput(self, config: RunnableConfig, checkpoint: Any, metadata: Any, new_versions: Any) -> RunnableConfig:
         if metadata["source"] != "input":
             return self.put(config, checkpoint, metadata, new_versions)
-        self._put_off(config, checkpoint["id"], partial(self._store, config, checkpoint, metadata))
+        self._put_off(config, checkpoint["id"], partial(self._store, _key(config), checkpoint, metadata))
         return _at(config, checkpoint)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        self._put_off(
-            config, config["configurable"]["checkpoint_id"], partial(self.put_writes, config, writes, task_id)
-        )
+        checkpoint_id = config["configurable"]["checkpoint_id"]
+        self._put_off(config, checkpoint_id, partial(self.put_writes, config, writes, task_id))
+
+    aput_writes.__signature__ = inspect.signature(aput_writes)  # type: ignore[attr-defined]  # each stream asks for it
 
     def get_delta_channel_history(self, *, config: RunnableConfig, channels: Sequence[str]) -> Any:
         return {name: {"writes": []} for name in channels}  # a key with no value in a checkpoint has none
@@ -123,15 +125,20 @@ class JournalSaver(BaseCheckpointSaver[int]):
             return {key: self._encode(key, item, passing) for key, item in value.items()}
         try:
             tree = self._memory.encode(value.value if isinstance(value, _DeltaSnapshot) else value)
-            return self._memory.like(["checkpoint/", "checkpoint", "channel_values", name], tree) if passing else tree
+            return self._memory.like([_ROOT, "checkpoint", "channel_values", name], tree) if passing else tree
         except (TypeError, RecursionError) as error:
             advice = "Pass it in context=, or mark the key as an UntrackedValue."
             raise UsageError(f"The graph's state key {name!r} cannot be stored: {error}. {advice}") from None
 
 
+def place(thread: str, saver: BaseCheckpointSaver[Any] | None) -> RunnableConfig:
+    """The config that has a graph keep this thread with this checkpointer."""
+    return {"configurable": {"thread_id": thread, CONFIG_KEY_CHECKPOINTER: saver}}
+
+
 def _key(config: RunnableConfig) -> str:
     space = config["configurable"].get("checkpoint_ns", "")
-    return f"{_PASSING if ':' in space else ''}checkpoint/{space}"  # a colon comes before the id of one task
+    return f"{_PASSING if ':' in space else ''}{_ROOT}{space}"  # a colon comes before the id of one task
 
 
 def _writes_key(config: RunnableConfig, checkpoint_id: str) -> str:
@@ -140,8 +147,8 @@ def _writes_key(config: RunnableConfig, checkpoint_id: str) -> str:
 
 def _at(config: RunnableConfig, checkpoint: Any) -> RunnableConfig:
     given = config["configurable"]
-    place = {"thread_id": given.get("thread_id"), "checkpoint_ns": given.get("checkpoint_ns", "")}
-    return {"configurable": {**place, "checkpoint_id": checkpoint["id"]}}
+    space = {"thread_id": given.get("thread_id"), "checkpoint_ns": given.get("checkpoint_ns", "")}
+    return {"configurable": {**space, "checkpoint_id": checkpoint["id"]}}
 
 
 class _WholeDelta(DeltaChannel[Any]):
