@@ -275,6 +275,7 @@ REFUSED = {
     "version '4.0.0'": lambda: "openapi: 4.0.0",
     "leads nowhere": lambda: openapi({"/a": {"get": {"parameters": [ref("Loop")]}}}, Loop=ref("Loop")),
     "not a file": lambda: posting({"$ref": "x" * 5000}),
+    "not OpenAPI, Swagger": lambda: "{{ name }}",
     "is empty": lambda: "\n",
     "no location": lambda: openapi({"/a": {"get": {"parameters": [{"name": "a", "in": "url"}]}}}),
     "map's item": lambda: "- [a, b]",
