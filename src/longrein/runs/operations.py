@@ -115,7 +115,7 @@ class ThreadOperations:
             if user in (None, queued.user):
                 await queued.cancel(edits.DELETING, 0)
         deleted = await edits.delete(self.store, await look_up(self.store, thread, user))
-        self._readings.clear()
+        self._readings.forget(thread)
         return deleted
 
     @contextlib.contextmanager

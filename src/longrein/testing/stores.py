@@ -85,7 +85,7 @@ async def reports_what_changed(store: Store) -> None:
     same, appended, posted, deleted = infos = [await _create(store) for _ in range(4)]
     await store.append(appended.replace(length=2), [b"2"])
     await store.post(posted.id, b"1")
-    await store.delete(deleted.id)
+    await store.delete(deleted.id, False)
     assert set(await store.changed({info.id: info.version for info in infos})) == {i.id for i in infos if i != same}
 
 

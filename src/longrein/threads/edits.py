@@ -53,14 +53,14 @@ async def cancel(
     return "stopping"
 
 
-async def delete(store: Store, info: ThreadInfo | None) -> bool:
+async def delete(store: Store, info: ThreadInfo | None, erase: bool = True) -> bool:
     if info is None:
         return False
     if info.parent:  # its parent would take it for one that had not begun
         raise UsageError(f"Thread {info.id!r} works for {info.parent!r}, and is deleted with that one.")
     if await cancel(store, info, DELETING, 0) == "stopping":
         raise ThreadBusy(f"Thread {info.id!r} was not deleted, because its run did not stop.")
-    deleted = await store.delete(info.id)
+    deleted = await store.delete(info.id, erase)
     watch.announce(store, info.id)
     return deleted
 

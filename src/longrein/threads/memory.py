@@ -104,7 +104,7 @@ class MemoryStore:
                 self._keys.setdefault(thread, []).append(key)
             return self._bound[key]
 
-    async def delete(self, thread: str) -> bool:
+    async def delete(self, thread: str, erase: bool = True) -> bool:
         with self._lock:
             return self._remove(thread)
 

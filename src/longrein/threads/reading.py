@@ -126,6 +126,12 @@ class Readings:
             while len(self._kept) > self.MOST or (self._size > self.MOST_BYTES and len(self._kept) > 1):
                 self._pop(next(iter(self._kept)))
 
+    def forget(self, thread: str) -> None:
+        """With its children."""
+        with self._lock:
+            for id in [id for id in self._kept if id == thread or id.startswith(f"{thread}/")]:
+                self._pop(id)
+
     def clear(self) -> None:
         with self._lock:
             self._kept.clear()

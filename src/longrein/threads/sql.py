@@ -183,7 +183,7 @@ class SqlStore(ABC):
         sql = "insert into longrein_keys values (?, ?) on conflict (digest) do update set digest = ? returning thread"
         return await self._write(lambda db: str(self._do(db, sql, key, thread, key).fetchall()[0][0]))
 
-    async def delete(self, thread: str) -> bool:
+    async def delete(self, thread: str, erase: bool = True) -> bool:
         def work(db: Connection) -> bool:
             found, family = False, [thread]
             for id in family:  # given a recursive query, PostgreSQL scans the whole table

@@ -117,9 +117,10 @@ class SQLiteStore(SqlStore):
             for write in batch:
                 write.error = error
 
-    async def delete(self, thread: str) -> bool:
+    async def delete(self, thread: str, erase: bool = True) -> bool:
         deleted = await super().delete(thread)
-        await self._workers.run(self._transact, None, self._erase_remains)
+        if erase:
+            await self._workers.run(self._transact, None, self._erase_remains)
         return deleted
 
     def _erase_remains(self, db: Connection) -> None:

@@ -109,8 +109,11 @@ class Store(Protocol):
     async def bind(self, key: str, thread: str) -> str:
         """Binds a key to a thread unless it is bound already, and returns the thread that it is bound to."""
 
-    async def delete(self, thread: str) -> bool:
-        """Removes a thread and its descendants, with their entries, inboxes and keys. False if there was none."""
+    async def delete(self, thread: str, erase: bool = True) -> bool:
+        """Removes a thread and its descendants, with their entries, inboxes and keys. False if there was none.
+
+        Without `erase`, it may skip any costly clearing of what they leave in its files.
+        """
 
     async def aclose(self) -> None:
         """Frees connections and threads. The store can still be used afterwards."""
