@@ -212,6 +212,9 @@ async def test_models_with_other_settings_are_told_apart():
     async with Server() as server:
         models = [openai(server), openai(server, temperature=1), openai(server, seed=1), openai(server).bind(seed=2)]
         assert len({Agent(model).model.info for model in [*models, openai(server)]}) == 4
+        urls = server.url, f"{server.url}/other"
+        here, there = (Agent(ChatOpenAI(model="m", base_url=url, **ACCESS)).model.info for url in urls)
+        assert here.variant == there.variant and here.route != there.route
 
 
 async def test_a_cancel_keeps_the_text_and_closes_the_connection():

@@ -19,6 +19,7 @@ from longrein.langgraph.failures import to_error
 from longrein.langgraph.messages import calls_of, from_langchain, said, to_langchain, whole
 from longrein.messages import AssistantMessage, Image, Message, ToolCall, ToolMessage, ToolSpec, UserMessage, new_id
 from longrein.models import Listener, Model, ModelInfo, ReAct, Request
+from longrein.models.base import digest
 from longrein.models.writer import Writer, call_arguments, call_name, parts_of
 
 _ADDRESS_FIELDS = ("azure_endpoint", "openai_api_base", "anthropic_api_url", "base_url", "api_base", "endpoint")
@@ -51,7 +52,9 @@ class LangChainModel:
         self.chats: list[Chat] = []
         self._bindings: list[str] = []
         self._runnable = self._rebuild(model)
-        self.info = self.chats[0].info.varied_by([chat.info for chat in self.chats], self._bindings)
+        infos = [chat.info for chat in self.chats]
+        self.info = infos[0].varied_by([info.replace(route="") for info in infos], self._bindings)
+        self.info = self.info.replace(route=digest([info.route for info in infos]))
 
     def _rebuild(self, model: Any) -> Runnable[Any, Any]:
         if isinstance(model, BaseChatModel):
@@ -109,8 +112,8 @@ class Chat(Runnable[Attempt, AssistantMessage]):
         described = model._get_ls_params()
         name = described.get("ls_model_name") or type(model).__name__
         address = next(filter(None, (getattr(model, field, None) for field in _ADDRESS_FIELDS)), "")
-        settings = str(address), repr(described), repr(model._identifying_params)
-        self.info = ModelInfo(described.get("ls_provider") or "langchain", name).varied_by(*settings)
+        self.info = ModelInfo(described.get("ls_provider") or "langchain", name, route=digest(str(address)))
+        self.info = self.info.varied_by(repr(described), repr(model._identifying_params))
         self._origin = f"langchain {self.info.provider}:{urlsplit(str(address)).netloc.rpartition('@')[2]}"
         self._bound: tuple[tuple[ToolSpec, ...], Runnable[Any, Any]] = (), model
         self._rejected: object = None  # the last output schema that its server would not take
