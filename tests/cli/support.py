@@ -4,8 +4,10 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from longrein import Runner
@@ -77,6 +79,9 @@ class Terminal:
 
     def answer(self, keys):
         self.expect("Allow it?")
+        # Python misses a Ctrl-C that comes between its last look at signals and its read. No person is that quick.
+        while psutil.Process(self._process.pid).status() == psutil.STATUS_RUNNING:
+            time.sleep(0.001)
         self.type(keys)
 
     def wait(self):

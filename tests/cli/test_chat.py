@@ -75,10 +75,13 @@ def test_what_is_redacted_reaches_no_file(folder, monkeypatch):
 @posix_only
 def test_ctrl_c_cancels_the_turn_and_keeps_the_thread():
     with Terminal(*CHAT) as terminal:
-        for prompt, midway in ("ramble", "word word word"), ("wait never", "-> wait_for_file"), ("pay 1", "Allow it?"):
+        for prompt, midway in ("ramble", "word word word"), ("wait never", "-> wait_for_file"), ("pay 1", None):
             terminal.at_prompt(f"{prompt}\r")
-            terminal.expect(midway)
-            terminal.type(CTRL_C)
+            if midway:
+                terminal.expect(midway)
+                terminal.type(CTRL_C)
+            else:
+                terminal.answer(CTRL_C)
             terminal.expect("cancelled")
             assert stored("status", "t").status == "cancelled"
         terminal.at_prompt("fail\r")
