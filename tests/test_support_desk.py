@@ -14,7 +14,7 @@ import jwt
 import pytest
 
 from longrein import Runner
-from tests.servers import Server, chunk, stream
+from tests.servers import Server, chunk, failure, stream
 
 psycopg = pytest.importorskip("psycopg")
 
@@ -35,12 +35,12 @@ class Site:
         self.desk = self.start("desk")
         self.staff_password = self.manage("staff", "staff1")
 
-    def start(self, app="desk", **env):
-        with socket.create_server(("127.0.0.1", 0), backlog=512) as sock, self.log.open("a") as log:
+    def start(self, app="desk", log=None, **env):
+        with socket.create_server(("127.0.0.1", 0), backlog=512) as sock, (log or self.log).open("a") as stderr:
             command = [*PYTHON, "uvicorn", f"support_desk.{app}:app", "--log-level=warning", f"--fd={sock.fileno()}"]
             url = f"http://127.0.0.1:{sock.getsockname()[1]}"
             self.processes[url] = subprocess.Popen(
-                command, cwd=EXAMPLES, env=self.env | env, pass_fds=[sock.fileno()], stderr=log
+                command, cwd=EXAMPLES, env=self.env | env, pass_fds=[sock.fileno()], stderr=stderr
             )
         return url
 
@@ -155,12 +155,16 @@ async def test_customers_reach_only_their_own_and_cannot_approve(site, staff):
     assert site.paid(owner) == []
 
 
-async def test_a_named_model_is_offered_no_way_to_choose_the_customer_or_the_key(site):
-    async with Server(stream(chunk("Hello "), chunk("there.", finish="stop"))) as provider:
-        customer = site.customer()
-        customer.url = site.start(DESK_MODEL="openai:some-model", OPENAI_BASE_URL=provider.url, OPENAI_API_KEY="none")
+async def test_a_named_model_chooses_neither_customer_nor_key_and_its_failure_loses_no_refund(site, staff, tmp_path):
+    customer = site.customer()
+    _, refund = await customer.ask_for_refund(staff)
+    async with Server(stream(chunk("Hello "), chunk("there.", finish="stop")), failure(400, "No.")) as provider:
+        env = {"DESK_MODEL": "openai:some-model", "OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "none"}
+        customer.url = staff.url = site.start(log=tmp_path / "stderr", **env)
         assert (await customer.say("Hello"))[1:] == ("Hello there.", "completed")
+        assert await staff.status(refund, {"verdict": "approve"}) == 502
         site.kill(customer.url)
+    assert site.paid(customer) == [4900] and "No reply on thread" in (tmp_path / "stderr").read_text()
     tools = {tool["function"]["name"]: tool["function"]["parameters"] for tool in provider.body["tools"]}
     assert set(tools) == {"list_orders", "get_order", "refund_order"}
     assert set(tools["refund_order"]["properties"]) == {"order_id", "cents"}

@@ -40,7 +40,7 @@ async def sources(team: Team, thread: str) -> list[str]:
         asked = {}
         async for event in team.events(f"{thread}/{member.child}", follow=False):
             if event.type == "tool_start" and event.call.name == "library__read":
-                asked[event.call.id] = event.call.args["name"]
+                asked[event.call.id] = str(event.call.args.get("name"))
             elif event.type == "tool_result" and event.message.outcome == "ok" and event.message.call_id in asked:
                 names.add(asked[event.message.call_id])
     return sorted(names)
