@@ -10,6 +10,7 @@ grows after the warm-up, or if anything reaches that process's stderr.
 import argparse
 import asyncio
 import gc
+import json
 import logging
 import multiprocessing
 import socket
@@ -23,6 +24,7 @@ from typing import NamedTuple
 
 import aiohttp
 import psutil
+import pydantic
 from soak_mix import Mix, is_unplanned
 from soak_provider import serve
 
@@ -91,6 +93,8 @@ async def measure(options: argparse.Namespace) -> list[str]:
         return taken
 
     print(*(f"{name:>12}" for name in ("runs", *Sample._fields)))
+    # pydantic caches 16,384 short strings from JSON. Tool arguments alone would take some 50,000 runs to fill that.
+    pydantic.TypeAdapter(list[str]).validate_json(json.dumps([f"filler {n}" for n in range(200_000)]))
     began, warm = time.monotonic(), options.runs // 4
     ends = [warm + (options.runs - warm) * n // (options.samples - 1) for n in range(options.samples)]
     samples = [await play(range(start, end)) for start, end in zip([0, *ends], ends, strict=False)]
