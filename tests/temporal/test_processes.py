@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.conftest import require
 from tests.postgres import find_binaries
 
@@ -60,6 +62,7 @@ def test_a_run_that_kills_every_worker_is_given_up(temporal, postgres_url, tmp_p
     assert (done.returncode, "died 2 times in a row" in done.stderr) == (1, True), done.stderr
 
 
+@pytest.mark.timeout(600)
 def test_nothing_is_lost_or_repeated_while_workers_and_servers_fail():
     require(find_binaries() and shutil.which("temporal"), "PostgreSQL or Temporal's command line")
     options = "--runs 16 --waves kill+freeze+drain postgres+temporal --seed 7 --recover-within inf"

@@ -28,12 +28,13 @@ class Slots:
             raise Refusal(429, f"You are at your limit of {self._each} {self._what}.")
 
     @contextlib.contextmanager
-    def hold(self, user: str | None, elsewhere: int = 0) -> Iterator[None]:
+    def hold(self, user: str | None, elsewhere: int = 0) -> Iterator[int]:
+        """Gives the number that this user held before."""
         self.check(user, elsewhere)
         self._total += 1
         self._taken[user] += 1
         try:
-            yield
+            yield self._taken[user] - 1
         finally:
             self._total -= 1
             self._taken[user] -= 1

@@ -72,7 +72,8 @@ class _Recovery:
         }
         self._crashes = {info: count for info, count in self._crashes.items() if info in crashed}
         self._not_before = {info: self._not_before.get(info, 0) for info in crashed}
-        due = [info for info, moment in self._not_before.items() if moment <= monotonic()]
+        own = self._service.busy_threads()  # a starved machine lets a lease lapse under a run that is alive
+        due = [info for info, moment in self._not_before.items() if moment <= monotonic() and info.id not in own]
         self._not_before |= zip(due, await asyncio.gather(*(self._attempt(crashed[it], it) for it in due)), strict=True)
 
     async def _attempt(self, runner: Runner[Any], info: ThreadInfo) -> float:

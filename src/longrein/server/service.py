@@ -130,6 +130,9 @@ class Service:
         if going := self._going.get(run):
             await asyncio.wait([going.keeper])
 
+    def busy_threads(self) -> set[str]:
+        return {run.thread for run in self._going}
+
     def check_open(self) -> None:
         if self.draining:
             raise Refusal(503, "This server is shutting down.")

@@ -23,10 +23,10 @@ from longrein.events import (
     as_heard,
 )
 from longrein.threads import Page, Store, ThreadInfo
-from longrein.threads.reading import not_found
+from longrein.threads.reading import Reading, not_found
 from longrein.threads.transcript import read_entry
 
-_FIRST_PAGE, _PAGE_ENTRIES, _PAGE_BYTES = 8, 500, 1 << 18
+_PAGE_ENTRIES, _PAGE_BYTES = 500, 1 << 18
 
 Positions = Mapping[str, tuple[int, int]]
 
@@ -41,20 +41,9 @@ def _parse_cursor(cursor: str) -> Positions:
     return {part[1] or "": (int(part[2]), int(part[3] or 0)) for part in parts if part}
 
 
-async def before_run(store: Store, thread: str, seq: int) -> int:
-    """The number of entries before the run that holds this entry. It reads back only that far."""
-    limit = _FIRST_PAGE
-    while seq > 1 and (page := await store.read(thread, after := max(0, seq - limit), seq - after)):
-        for place, body in reversed(list(enumerate(page.entries, after))):
-            if type(read_entry(body, place + 1, [], [])) is RunStarted:
-                return place
-        seq, limit = min(after, page.info.length), _next_limit(page, limit)
-    return 0
-
-
-def _next_limit(page: Page, limit: int) -> int:
-    fitting = _PAGE_BYTES * len(page.entries) // (sum(map(len, page.entries)) or 1)
-    return max(1, min(fitting, 4 * limit, _PAGE_ENTRIES))
+async def _before_run(store: Store, info: ThreadInfo, seq: int) -> int:
+    await (reading := Reading(store, info.id)).skip_runs_before(min(seq, info.length))
+    return reading.transcript.length
 
 
 class Tail:
@@ -72,7 +61,7 @@ class Tail:
     ) -> None:
         self.store, self.thread = store, thread
         self.info: ThreadInfo | None = None
-        self._stale, self._limit = True, _FIRST_PAGE
+        self._stale, self._limit = True, 8
         self._offered: Page | None = None
         self._path, self._seen, self._tree, self._key = path, seen, tree, key
         self._position = seen.get(key, (after, 0))
@@ -91,11 +80,19 @@ class Tail:
 
     @classmethod
     async def from_cursor(cls, store: Store, info: ThreadInfo, cursor: str, tree: bool) -> Self:
-        """It reads again from the start of the cursor's run, or of an older one whose child the cursor names."""
+        """It reads again only the runs around the cursor, and older ones whose children the cursor names."""
         tail = cls(store, info.id, (info.runner,), seen := _parse_cursor(cursor), tree)
         tail.info = info  # so that a new thread with the same id, maybe another user's, is never read in its place
         oldest = min([tail._position[0] + 1, *(int(key.partition(".")[0]) for key in seen if key)])
-        tail._read = await before_run(store, info.id, oldest)
+        tail._read = await _before_run(store, info, oldest)
+        return tail
+
+    @classmethod
+    async def at_end(cls, store: Store, info: ThreadInfo) -> Self:
+        """The tree from what is stored now, in each child too."""
+        tail = cls.of_run(store, info.id, info.runner, await _before_run(store, info, info.length))
+        async for _ in tail.advance():
+            pass
         return tail
 
     def expire(self, appended: Page | None = None) -> None:
@@ -181,7 +178,8 @@ class Tail:
         self._ahead = [self._decode(body) for body in page.entries][::-1]
         if self._read < page.info.length:
             self.expire()
-            self._limit = _next_limit(page, self._limit)
+            fitting = _PAGE_BYTES * len(page.entries) // sum(map(len, page.entries))
+            self._limit = max(1, min(fitting, 4 * self._limit, _PAGE_ENTRIES))
         return bool(self._ahead)
 
     def _decode(self, body: bytes) -> Event:

@@ -22,8 +22,8 @@ from longrein.runs.result import ending
 from longrein.runs.scope import Scope
 from longrein.temporal.client import Temporal, check_store
 from longrein.temporal.workflow import HEARTBEAT_SECONDS, NAME, RunWorkflow
-from longrein.threads import Store, edits
-from longrein.threads.reading import Reading, look_up, until_released
+from longrein.threads import Store, ThreadInfo, edits
+from longrein.threads.reading import Reading, look_up, not_found, until_released
 
 log = logging.getLogger("longrein.temporal")
 
@@ -62,7 +62,7 @@ class Worker:
             self._release(run)
 
     async def run(self) -> None:
-        """Returns after `drain`."""
+        """Takes runs until `drain`, and returns once it has let go of them."""
         for runner in self._runners.values():  # a wrong address should fail now, and not each run
             await runner.threads(limit=1)
         client = await self._temporal.connect()
@@ -71,8 +71,11 @@ class Worker:
                 client,
                 task_queue=self._temporal.queue_for(depth),
                 workflows=[RunWorkflow],
+                build_id="longrein",  # the default is a digest of every loaded module, which takes long
                 activities=[self._take],
                 max_concurrent_activities=self._concurrency,
+                # A workflow task times out only once it is taken, so in a burst the rest are left in the queue.
+                max_concurrent_workflow_tasks=4,
                 max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_SECONDS),
                 graceful_shutdown_timeout=timedelta(seconds=self._grace + 1),
                 # Either of these would tie a run to the worker that happened to see it first.
@@ -152,14 +155,16 @@ class Worker:
 
     async def _find(self, runner: Runner[Any], job: Job) -> tuple[Runner[Any], str, Scope | None]:
         """The job's runner and its name, with a stand-in for the runs above it, whose hooks and context it gets."""
-        threads, store = [job.thread], runner.store
+        parents, info = list[ThreadInfo](), await look_up(runner.store, job.thread, None) if job.via else None
         for _ in job.via:
-            info = await look_up(store, threads[0], None)
-            threads.insert(0, (info and info.parent) or "")
-        name, led_by, above = "", "", None
-        for thread, via in zip(threads, job.via, strict=False):
-            await (reading := Reading(store, thread)).refresh(None)
-            above = Scope(runner, thread, reading.existing.user, None, above, name, led_by)
+            if not (info := info and await look_up(runner.store, info.parent or "", None)):
+                raise not_found(job.thread)
+            parents.insert(0, info)
+        name, led_by, above, store = "", "", None, runner.store
+        for info, via in zip(parents, job.via, strict=True):
+            await (reading := Reading(store, info.id)).skip_runs_before(info.length)
+            await reading.refresh(None)
+            above = Scope(runner, info.id, reading.existing.user, None, above, name, led_by)
             await above.load_context(needed=False)
             (runner, name), led_by = await runner._delegate_of(reading.transcript.turns[-1], via), via
         return runner, name, above

@@ -208,7 +208,7 @@ class Completion:
             if not (info := await look_up(store, self._thread, None)) or info.status == "paused":
                 return
             if not keep:
-                await edits.delete(store, info)
+                await edits.delete(store, info, erase=False)  # which would rewrite a SQLite file for each request
             elif info.status == "crashed":  # this server let go of it, and no other should go on for nobody
                 await self._runner.cancel(info.id, GONE)
         except StoreError as error:

@@ -9,9 +9,10 @@ from longrein.messages import Image, Pending, Usage
 from longrein.runs import Run, Runner
 from longrein.runs.claim import DEFAULT_GRACE, IfBusy, IfPaused
 from longrein.server.operations import Body, Call, Operations
-from longrein.server.service import with_code
+from longrein.server.refusals import Refusal
+from longrein.server.service import MOST_WAITING, with_code
 from longrein.server.streams import EventStream, follow, messages
-from longrein.server.tails import Tail, before_run
+from longrein.server.tails import Tail
 from longrein.threads.edits import Stopped
 from longrein.threads.store import ALL
 
@@ -99,9 +100,7 @@ async def resume_run(call: Call, body: Decisions) -> Accepted | Outcome | EventS
     tail = None
     if body.reply == "stream":
         call.service.streams.check(caller.user)
-        tail = Tail.of_run(runner.store, info.id, runner.name, await before_run(runner.store, info.id, info.length))
-        async for _ in tail.advance():  # to the end of what is stored, in each child too
-            pass
+        tail = await Tail.at_end(runner.store, info)
     decisions = {name: getattr(body, name) for name in ("approve", "deny", "edit", "answer", "step")}
     await (run := call.service.resume(caller, runner, info.id, **decisions)).accepted()
     if tail:
@@ -139,8 +138,11 @@ async def steer_run(call: Call, body: Steering) -> Steered:
     runner, info = await call.thread()
     if info.parent:  # it would not pass the interceptors of the runner that the user talks to
         call.caller.require("edit")
-    page = await runner.store.read(info.id, after=ALL)
-    with call.service.steering.hold(call.caller.user and info.id, len(page.inbox) if page else 0):
+    # Those on their way are counted before the inbox is read, so that none is missed as it moves there.
+    with call.service.steering.hold(call.caller.user and info.id) as ahead:
+        page = await runner.store.read(info.id, after=ALL)
+        if call.caller.user and page and ahead + len(page.inbox) >= MOST_WAITING:
+            raise Refusal(429, f"This thread has {MOST_WAITING} steering messages waiting, which is the limit.")
         return Steered(await runner.steer(info.id, body.message, user=call.caller.user))
 
 
