@@ -42,6 +42,8 @@ NOTES = """
 Milliseconds of CPU for one run, small / large. `!` marks a cost that grew over {growth:.0%} more than its job.
 Threads are in memory unless the row names a store, and a worker's are always in PostgreSQL.
 A step is a tool call, and every run ends with one more request for its answer.
+The command line and the server always stream the model's replies, and the others only in the rows that say so.
+A stream has a word or 20 characters of arguments in each event, and 20 events in each write.
 A cold thread is one that the process has never read."""
 CLI_NOTE = """\
 The command line is a new process for each run. Its cells count from the loading of the agent's file to the exit hooks,
@@ -161,8 +163,9 @@ class Bench(ExitStack):
             return taken
 
         async with INTERFACES[interface](setup) as play:
-            for size in case.sizes if interface != "cli" else ():
-                await sample(size)
+            if interface != "cli":  # first runs pay for imports and connections, and make a thread warm
+                for size in case.sizes if case.script(1).turns else case.sizes[:1]:
+                    await sample(size)
             rounds, enough = list[list[Sample]](), time.monotonic() + ENOUGH_SECONDS
             while len(rounds) < self._rounds or (len(rounds) < MOST_ROUNDS and time.monotonic() < enough):
                 rounds.append([await sample(size) for size in case.sizes])  # in turns, so that noise hits both
@@ -185,7 +188,7 @@ class Bench(ExitStack):
 
 
 def milliseconds(seconds: float) -> str:
-    return f"{seconds * 1000:,.{1 if seconds < 0.01 else 0}f}"
+    return f"{seconds * 1000:,.{1 if seconds < 0.00995 else 0}f}"
 
 
 async def run(cases: list[str], interfaces: list[str], rounds: int) -> None:
