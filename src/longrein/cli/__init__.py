@@ -72,7 +72,7 @@ app = _group(
         _Listed("list", "auth", "List saved credentials, without their secrets.", "list_logins"),
     ),
 )
-app.context_settings |= {"help_option_names": ["-h", "--help"], "max_content_width": 120}
+app.context_settings.update(help_option_names=["-h", "--help"], max_content_width=120)
 click.version_option(package_name="longrein", message="%(prog)s %(version)s")(app)
 
 
