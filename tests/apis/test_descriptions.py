@@ -181,6 +181,25 @@ def test_a_pasted_file_reads_as_a_clean_one(content):
     assert schema_of(content) == schema_of(YAML)
 
 
+@pytest.mark.parametrize("comment", ['// it\'s "needed"\n', "/* one\n two */", "\xa0"])
+def test_a_comment_in_json_does_not_become_part_of_the_next_key(comment):
+    size = {"name": "size", "in": "query", "description": "a // b /* c */\xa0d", "required": True}
+    clean = json.dumps(openapi({"/a": {"get": {"parameters": [size]}}}), ensure_ascii=False)
+    (operation,) = read(re.sub('(?="/a"|"required")', comment, clean)).operations
+    assert (operation.path, operation.inputs) == ("/a", read(clean).operations[0].inputs)
+
+
+def test_yaml_that_is_indented_with_no_break_spaces():
+    assert len(read("openapi: 3.0.0\npaths:\n\xa0 /a:\n\xa0 \xa0 get: {}\n").operations) == 1
+
+
+@pytest.mark.parametrize("wrapping", ["{}", "```yaml\n{}```\n"])
+def test_text_that_looks_pasted_is_kept(wrapping):
+    content = YAML + "        - <<: *query\n          name: a\n          schema:\n            const: |-\n"
+    content += "              // one\n              \xa0two\n"
+    assert schema_of(wrapping.format(content))["properties"]["a"] == {"enum": ["// one\n\xa0two"]}
+
+
 def test_numbers_and_flags_in_quotes():
     size = {"name": "size", "in": "query", "required": "true"}
     size["schema"] = {"type": "integer", "enum": ["1", "2"], "minimum": "0"}

@@ -39,6 +39,17 @@ async def test_a_user_sees_no_token_of_another_and_cannot_hide_a_word_from_them(
     assert result.messages[-2].text == '["[redacted]","refund"]'
 
 
+async def test_a_rejected_token_hides_nothing_from_other_users(tmp_path):
+    tokens, read = {"u1": "ann@example.com", "u2": "token-of-user-two"}, []
+    async with serving() as server:
+        server.reply = lambda _: web.json_response("ann@example.com", status=200 if read else 401)
+        api = Api(source(tmp_path, server.url), auth=tokens.get)
+        for user in tokens:
+            async with Agent(Scripted(call("op"), "Done."), tools=[api]) as agent:
+                read.append((await agent.run("Go.", user=user)).messages[-2].text)
+    assert read == ['Error: HTTP 401 Unauthorized\n"[redacted]"', '"ann@example.com"']
+
+
 async def test_a_redirect_takes_no_other_credential_elsewhere(tmp_path):
     async with serving({}) as other, serving() as server:
         server.reply = web.Response(status=302, headers={"Location": f"{other.url}/?key=the-key"})

@@ -8,11 +8,11 @@ from typing import Annotated
 import pytest
 from fastapi import Depends, FastAPI, Form, Header, UploadFile
 from fastapi.security import HTTPBearer
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, Json
 
 from longrein.apis import Api, Key
 from longrein.errors import UsageError
-from tests.apis.serving import result_of, running
+from tests.apis.serving import result_of, running, saved
 
 app = FastAPI(title="Help Desk")
 
@@ -54,6 +54,29 @@ async def test_tools_are_named_after_their_functions():
     assert names == ["list_tickets", "change_ticket", "twice_b_get", "twice_a_get"]
     assert api.instructions() == "API help_desk: Help Desk"
     assert api.known_tools()[1].parameters["properties"]["title"]["description"] == "Example: Printer"
+
+
+@pytest.mark.parametrize("chosen", ["get", "delete"])
+def test_a_route_with_two_methods_has_the_same_names_whichever_its_id_took(chosen, tmp_path):
+    item = {method: {"operationId": f"cart_items_{chosen}"} for method in ("get", "delete")}
+    tools = Api(saved(tmp_path, {"openapi": "3.1.0", "paths": {"/items": item}})).known_tools()
+    assert {tool.name: tool.operation.method for tool in tools} == {
+        "cart_items_get": "GET",
+        "cart_items_delete": "DELETE",
+    }
+
+
+async def test_json_in_a_form_field_is_no_file():
+    mixed = FastAPI()
+
+    @mixed.post("/files")
+    def upload(about: Annotated[Json[dict], Form()], file: UploadFile):
+        return [about, file.filename]
+
+    async with running(mixed) as url:
+        file = {"filename": "a.txt", "text": "a"}
+        result = await result_of(Api(url, writes="allow"), "upload", about='{"a": 1}', file=file)
+    assert result.text == '[{"a":1},"a.txt"]'
 
 
 async def test_enums_dates_and_optional_values():

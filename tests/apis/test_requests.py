@@ -216,6 +216,8 @@ PHOTO = body("multipart/form-data", fields(file=BINARY), encoding={"file": {"con
         (UPLOAD, {"file": "report.csv"}, 'not of type "object"'),
         (UPLOAD, {"file": {"filename": "../a.txt", "text": "a"}}, "no folder"),
         (UPLOAD, {"file": {"filename": "a.pdf", "text": "a"}}, "Only text can be uploaded"),
+        (UPLOAD, {"file": {"filename": "a.XLSX", "text": "a"}}, "Only text can be uploaded"),
+        (UPLOAD, {"file": {"filename": "a.csv.gz", "text": "a"}}, "Only text can be uploaded"),
         (PHOTO, {"file": {"filename": "a", "text": "a"}}, "Only text can be uploaded"),
         (body("image/*", BINARY), {"body": "a.png"}, "Only text can be uploaded"),
     ],

@@ -66,7 +66,8 @@ async def test_an_answer_that_leaves_a_write_in_doubt(ask, status):
 
 def keyed(folder, url, **options):
     header = {"name": "Idempotency-Key", "in": "header", "required": True}
-    return Api(saved(folder, described(url, method="post", parameters=[header])), **options)
+    form = {"required": True, "content": {"multipart/form-data": {"schema": {"properties": {"note": {}}}}}}
+    return Api(saved(folder, described(url, method="post", parameters=[header], requestBody=form)), **options)
 
 
 @pytest.mark.parametrize(("status", "outcome"), [(201, "ok"), (409, "unknown")])
@@ -74,15 +75,16 @@ async def test_a_write_with_an_idempotency_key_is_sent_again_with_that_key(statu
     async with serving() as server:
         server.reply = lambda request: web.Response(status=status) if server.seen[1:] else drop(request)
         api = keyed(tmp_path, server.url, writes="allow")
-        assert (await result_of(api)).outcome == outcome
-        await result_of(api)
+        assert (await result_of(api, note="a")).outcome == outcome
+        await result_of(api, note="a")
     first, again, other = (uuid.UUID(seen.headers["Idempotency-Key"]) for seen in server.seen)
     assert first == again != other
+    assert server.seen[0].body == server.seen[1].body
 
 
 def test_an_idempotency_key_is_no_argument_and_does_not_make_a_write_a_read(tmp_path):
     [tool] = keyed(tmp_path, "https://a.example").known_tools()
-    assert (tool.parameters["properties"], tool.idempotent, tool.approval) == ({}, True, True)
+    assert (tool.parameters["properties"], tool.idempotent, tool.approval) == ({"note": {}}, True, True)
     assert not keyed(tmp_path, "https://a.example", writes="deny").known_tools()
 
 

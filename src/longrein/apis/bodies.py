@@ -1,8 +1,8 @@
 """A request's body as bytes: JSON, a form, multipart or plain text."""
 
+import hashlib
 import mimetypes
 import re
-import secrets
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
@@ -16,18 +16,23 @@ from longrein.errors import ToolError
 CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 # An instance knows only Python's own table, so a file gets the same type on every machine.
 _known_types = cache(mimetypes.MimeTypes)
+# Binary files that this table lacks, or gives the type of their content.
+_BINARY_NAME = re.compile(r"\.(docx|xlsx?|pptx?|od[pst]|webp|woff2?|[ot]tf|flac|m4a|mkv|ogg|7z|rar|gz|bz2|xz)$", re.I)
 
 
 def encode(value: Any, body: Body) -> tuple[str, bytes]:
     """The media type and the content."""
     media_type = body.media_type
-    _refuse_binary(media_type)
+    if is_binary(media_type):
+        raise _not_text(media_type)
     if isinstance(value, dict) and media_type.lower().startswith(FORM):
         return media_type, "&".join(map("=".join, form(value, body.encoding))).encode()
     if isinstance(value, dict) and media_type.lower().startswith("multipart/"):
-        boundary = secrets.token_hex(16)
-        parts = "".join(f"--{boundary}\r\n{part}\r\n" for part in _parts(value, body.encoding))
-        return f"{media_type.partition(';')[0]}; boundary={boundary}", f"{parts}--{boundary}--\r\n".encode()
+        parts = list(_parts(value, body.encoding))
+        # No text holds its own digest, and a request that is sent again with its idempotency key must be the same.
+        boundary = hashlib.sha256("".join(parts).encode()).hexdigest()
+        content = "".join(f"--{boundary}\r\n{part}\r\n" for part in parts)
+        return f"{media_type.partition(';')[0]}; boundary={boundary}", f"{content}--{boundary}--\r\n".encode()
     return media_type, as_media(value, media_type).encode()
 
 
@@ -50,7 +55,8 @@ def _parts(fields: Mapping[str, Any], encodings: Mapping[str, Encoding]) -> Iter
             for file in each(value):
                 filename, text = _file(name, file)
                 guessed = _known_types().guess_type(filename)[0] or BYTES
-                _refuse_binary(declared, guessed)
+                if is_binary(declared) or is_binary(guessed) or _BINARY_NAME.search(filename):
+                    raise _not_text(declared if is_binary(declared) else filename)
                 yield _part(name, text, exact or guessed, filename)
         elif encoding.style:
             yield from (_part(unquote(key), unquote(text)) for key, text in form({name: value}, encodings))
@@ -79,7 +85,6 @@ def _part(name: str, text: str, media_type: str = "", filename: str = "") -> str
     return f"{head}\r\n\r\n{text}"
 
 
-def _refuse_binary(*media_types: str) -> None:
+def _not_text(what: str) -> ToolError:
     """A model writes only text, so what it gives for an image or a PDF would arrive as a broken file."""
-    if binary := next(filter(is_binary, media_types), None):
-        raise ToolError(f"Only text can be uploaded, and this is binary data ({binary:.100}). Nothing was sent.")
+    return ToolError(f"Only text can be uploaded, and this is binary data ({what:.100}). Nothing was sent.")

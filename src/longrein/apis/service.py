@@ -54,7 +54,10 @@ class Service:
         response = await attempt()
         if response.status == 401 and not response.redirected and await added.renew():
             response = await attempt()
-        return response, secrets(added)
+        hidden = secrets(added)
+        if response.status == 401 and not response.redirected:
+            self.credentials.forget(added)
+        return response, hidden
 
     async def post_for_token(self, url: str, headers: Mapping[str, str], body: bytes) -> tuple[int, bytes]:
         try:

@@ -84,6 +84,12 @@ class Credentials:
                 del self._recent[next(iter(self._recent))]
             return frozenset().union(sent.secrets, self._recent, *(part._secrets() for part in own))
 
+    def forget(self, rejected: Authorization) -> None:
+        """What the API does not know is no secret of it, and may be a name that other users need to read."""
+        with self._lock:
+            for secret in rejected.secrets:
+                self._recent.pop(secret, None)
+
     def fills(self, security: Sequence[Requirement], place: str, name: str) -> bool:
         """Whether `auth=` is a key that goes in this very parameter, so that the model need not give it."""
         taken = self._given.place if isinstance(self._given, Key) and any(security or self._unstated) else None

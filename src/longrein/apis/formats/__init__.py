@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from longrein import _documents
 from longrein._documents import MAX_BYTES
 from longrein.apis.description import Description, Fetch, MapEntry, is_url, without_keys
-from longrein.apis.formats import agents_json, agents_txt, spelling
+from longrein.apis.formats import agents_json, agents_txt, pasting, spelling
 from longrein.apis.formats.openapi import OpenApi
 from longrein.apis.formats.references import EXTERNAL, References
 from longrein.apis.formats.values import mapping, shorten, text, tool_name
@@ -20,8 +20,6 @@ from longrein.errors import UsageError
 __all__ = ["MAX_BYTES", "load", "tool_name"]
 
 _WEB_PAGE = re.compile(r"\s*<(!doctype )?html", re.I)
-# What comes along from a chat or a manual: a Markdown fence around it all, and lines of comments in JSON.
-_PASTED = re.compile(r"\A```.*|^```\s*+\Z|^[ \t]*+//.*", re.M)
 _STRUCTURED = re.compile(r"""\A\s*\{|^["']?(?:openapi|swagger|base_url)["']?:""", re.M)
 
 
@@ -38,7 +36,7 @@ def load(
     if data is None:
         data = _documents.read(Path(source))
     try:
-        return _read(_documents.decode(data), source, fetch, aliases)
+        return _read(pasting.cleaned(_documents.decode(data)), source, fetch, aliases)
     except ValueError as error:  # UsageError is one, and urllib raises them for malformed URLs
         raise UsageError(shorten(without_keys(f"{source} cannot be read: {str(error).rstrip('.')}."), 2000)) from None
 
@@ -50,11 +48,8 @@ def _read(content: str, source: str, fetch: Fetch | None, aliases: Collection[st
     try:
         root = spelling.parse(content)
     except _documents.Malformed:
-        if agents_txt.BASE_URL.search(content) and not _STRUCTURED.search(content):
-            root = content
-        else:
-            content = _PASTED.sub("", content).replace("\xa0", " ")
-            root = spelling.parse(content)
+        is_prose = agents_txt.BASE_URL.search(content) and not _STRUCTURED.search(content)
+        root = content if is_prose else spelling.parse(content.replace("\xa0", " "))
     if mapping(root).keys() & {"openapi", "swagger"}:
         references = References(root, source)
         if EXTERNAL.search(content):

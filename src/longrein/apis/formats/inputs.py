@@ -156,4 +156,6 @@ def _files(fields: dict[str, Any], simplifier: Simplifier) -> dict[str, Schema]:
 
 
 def _is_file(schema: Schema) -> bool:
-    return schema.get("format") == "binary" or schema.get("type") == "file" or "contentMediaType" in schema
+    is_text = schema.keys() & {"contentSchema", "contentEncoding"}  # JSON or base64 in an ordinary field
+    is_media = "contentMediaType" in schema and not is_text
+    return is_media or schema.get("format") == "binary" or schema.get("type") == "file"

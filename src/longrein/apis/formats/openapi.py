@@ -42,12 +42,11 @@ class OpenApi:
         info = mapping(self._root.get("info"))
         operations: dict[str, Operation] = {}
         found = list(self._operations())
-        plain = [_plain_id(text(node.get("operationId")), path, method) for path, _, method, node in found]
-        uses = Counter(plain)
-        for words, (path, item, method, node) in zip(plain, found, strict=True):
+        names = [_names(text(node.get("operationId")), path, item, method) for path, item, method, node in found]
+        uses = Counter(short for short, _ in names)
+        for (short, full), (path, item, method, node) in zip(names, found, strict=True):
             identity = f"{method.lower()} {path.replace('{', '').replace('}', '')}"
-            words = words if uses[words] == 1 else text(node.get("operationId"))
-            free = free_name(words or identity, identity, operations)
+            free = free_name((short if uses[short] == 1 else full) or identity, identity, operations)
             operations[free] = self._operation(free, path, item, method, node)
         title = prose(info.get("title"), 100) or name
         return Description(
@@ -158,8 +157,16 @@ class OpenApi:
         return OAuthFlow(token, authorization, refresh, tuple(mapping(node.get("scopes"))))
 
 
-def _plain_id(operation_id: str, path: str, method: str) -> str:
-    """FastAPI makes an id of the function's name, the path and the method. This is the name alone."""
-    if not operation_id.endswith(ending := f"_{method.lower()}"):
-        return operation_id
-    return operation_id.removesuffix(re.sub(r"\W", "_", path) + ending) or operation_id
+def _names(operation_id: str, path: str, item: Node, method: str) -> tuple[str, str]:
+    """A short name and a full one. FastAPI makes an id of the function's name, the path and a method.
+
+    For a route with several methods it takes any one, and another after a restart, so that part is not kept.
+    """
+    stem, _, ending = operation_id.rpartition("_")
+    if (
+        ending in _METHODS
+        and ending in item
+        and (short := stem.removesuffix(re.sub(r"\W", "_", path))) not in (stem, "")
+    ):
+        return short, f"{stem}_{method.lower()}"
+    return operation_id, operation_id

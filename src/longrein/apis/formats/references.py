@@ -9,7 +9,7 @@ from urllib.request import url2pathname
 
 from longrein import _documents
 from longrein.apis.description import Fetch, is_url
-from longrein.apis.formats import spelling
+from longrein.apis.formats import pasting, spelling
 from longrein.apis.formats.values import mapping, text
 from longrein.errors import UsageError
 
@@ -48,7 +48,7 @@ class References:
                     if (size := size + len(data)) > _documents.MAX_BYTES or len(self._files) > MAX_FILES:
                         raise UsageError(f"it refers to more than {MAX_FILES} files or {_documents.MAX_BYTES >> 20} MB")
                     try:
-                        self._files[file] = spelling.parse(_documents.decode(data))
+                        self._files[file] = spelling.parse(pasting.cleaned(_documents.decode(data)))
                     except UsageError as error:
                         raise UsageError(f"in {file}, {error}") from None
                 node["$ref"] = f"{file}#{pointer}"

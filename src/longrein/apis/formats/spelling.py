@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from longrein import _documents
+from longrein.apis.formats.pasting import JSON_START
 from longrein.apis.formats.values import mapping, sequence
 
 _KEYS = "enum", "const", "default"
@@ -20,7 +21,7 @@ _UNLIKE_JSON = re.compile(
 def parse(content: str) -> Any:
     """The parser keeps no spellings, so a file that has such values is read again with a letter before each."""
     value, marked = _documents.parse(content), content
-    if re.match(r'\s*\{\s*"', content):  # JSON
+    if JSON_START.match(content):
         return value
     for pattern in _VALUES:
         marked = pattern.sub(lambda found: _UNLIKE_JSON.sub(r"x\g<0>", found[0]), marked)
