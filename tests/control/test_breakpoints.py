@@ -129,6 +129,14 @@ async def test_stepping_stops_at_every_point(store):
     assert texts(result.messages) == ["go", "On go.", "3", "It is 3."]
 
 
+async def test_an_edit_of_a_reply_whose_calls_were_refused_changes_the_reply():
+    hide = Interceptor("before_model", lambda request, ctx: request.replace(tools=()))
+    agent = adder(Breakpoint("after_model", pause=True, when=lambda shot: shot.step == 1), interceptors=[hide])
+    (pending,) = (await agent.run("go", thread="t")).pending
+    _, reply, refusal, _ = texts((await agent.resume("t", edit={pending.id: "new"})).messages)
+    assert (reply, refusal[:24]) == ("new", "Error: There is no tool ")
+
+
 async def test_only_a_call_that_has_not_run_can_be_denied():
     agent = adder(
         Breakpoint("after_model", pause=True, when=lambda s: s.step == 1), Breakpoint("before_tool", pause=True)

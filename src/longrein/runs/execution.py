@@ -108,7 +108,8 @@ class Execution(Scope):
         self._waiters: list[asyncio.Future[None]] = []
         #: The runner's run before this one on the same thread, until this one's turn comes.
         self.ahead: Execution | None = runner._live.add(self)
-        self.interrupts = Interrupts(self.loop.create_task(self._live(intent)))
+        # Not through the loop's task factory, which may be eager and begin the run before `start` has returned.
+        self.interrupts = Interrupts(asyncio.Task(self._live(intent), loop=self.loop))
         self.interrupts.task.add_done_callback(self._never_began)
 
     # For the runner's body.

@@ -18,9 +18,11 @@ class Interrupts:
     def ask(self, grace: float = 0) -> None:
         """Interrupts the task when the graceful work is done, or else after `grace` seconds."""
         self._due = True
+        if not self.allowed:
+            return
         if grace > 0 and self._graceful:
             self._timers += (self.task.get_loop().call_later(grace, self.ask),)
-        elif self.allowed:
+        else:
             self.allowed = False
             self.task.cancel()
 

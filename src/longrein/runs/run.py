@@ -36,8 +36,12 @@ class Run(Generic[Output]):
         execution = self._execution
         execution.owned = True
         events = execution.feed.read(execution)
-        if task := asyncio.current_task():  # a cancel in the body of the loop never reaches the iterator, but drops it
-            weakref.finalize(events, _stop_if_cancelled, execution, task, task.cancelling()).atexit = False
+        # A cancel in the body of the loop never reaches the iterator, but drops it.
+        if not execution.done and (task := asyncio.current_task()):
+            on_drop = weakref.finalize(events, _stop_if_cancelled, execution, task, task.cancelling())
+            on_drop.atexit = False
+            # Or a traceback that holds the iterator would keep the run for good.
+            execution.interrupts.task.add_done_callback(lambda _: on_drop.detach())
         return events
 
     def watch(self) -> AsyncIterator[Event]:

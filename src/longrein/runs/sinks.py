@@ -53,7 +53,8 @@ class Sink:
             if self._worker and not self._draining:
                 self._draining = self._worker.run(self._drain)
             elif not self._draining or (not self._worker and self._draining.done()):  # cancelled with its loop
-                self._draining = asyncio.create_task(self._drain_async(), context=contextvars.Context())
+                # A task from an eager factory would begin here, and wait for the lock.
+                self._draining = asyncio.Task(self._drain_async(), context=contextvars.Context())
 
     async def finish(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds

@@ -21,19 +21,20 @@ class Alarms:
     def set(self, callback: Callable[[], None], loop: asyncio.AbstractEventLoop) -> None:
         self._due[callback] = loop.time() + DELAY, copy_context()
         if not self._timed:
-            self._ring(loop)
+            self._ring(loop, 0)
 
     def call_off(self, callback: Callable[[], None]) -> None:
         self._due.pop(callback, None)
 
-    def _ring(self, loop: asyncio.AbstractEventLoop) -> None:
-        now = loop.time()
+    def _ring(self, loop: asyncio.AbstractEventLoop, set_for: float) -> None:
+        now = max(loop.time(), set_for)  # a clock that rounds, as uvloop's does, may read less
         for callback, (_, context) in list(takewhile(lambda item: item[1][0] <= now, self._due.items())):
             del self._due[callback]
             loop.call_soon(callback, context=context)
         self._timed = bool(self._due)
         if self._timed:
-            loop.call_at(next(iter(self._due.values()))[0], self._ring, loop, context=Context())
+            soonest, _ = next(iter(self._due.values()))
+            loop.call_at(soonest, self._ring, loop, soonest, context=Context())
 
 
 _by_loop: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, Alarms] = weakref.WeakKeyDictionary()

@@ -230,7 +230,7 @@ class Journal:
         self._alarms.call_off(self._on_alarm)
 
     def _on_alarm(self) -> None:
-        self._alarm_set = False
+        self._call_off_alarm()  # it may have been set anew since it rang
         self.write_now()
 
     def _on_change(self) -> None:
@@ -239,7 +239,7 @@ class Journal:
 
     def _start_writer(self) -> None:
         if not self._writer and not self._closed:
-            self._writer = self._loop.create_task(self._write())
+            self._writer = asyncio.Task(self._write(), loop=self._loop)  # never eagerly, before it is noted here
             self._writer.add_done_callback(self._on_writer_done)
 
     def _on_writer_done(self, writer: "asyncio.Task[None]") -> None:

@@ -204,8 +204,10 @@ class Transcript:
             return
         if held.point == "run_start":
             self._rewrite(turn.prompt, event.edit)
-        elif held.point in ("before_model", "after_model"):
+        elif held.point == "before_model" or (held.point == "after_model" and self.reply):
             self._rewrite(-1, event.edit)
+        elif held.point == "after_model":  # its calls were all refused, so their results follow it
+            self._rewrite(max(at for at, each in enumerate(self.messages) if each.role == "assistant"), event.edit)
         elif held.point == "after_tool" and held.call and held.call.id in self.results:
             self.results[held.call.id] = self.results[held.call.id].with_text(event.edit)
         elif held.point == "after_tool" and held.call:
