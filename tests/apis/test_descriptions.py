@@ -4,9 +4,9 @@ import re
 import pytest
 from jsonschema import Draft202012Validator
 
-from longrein._documents import parse
-from longrein.apis.description import BodyField, Encoding, MapEntry, OAuthFlow, Parameter
-from longrein.apis.formats import MAX_BYTES, load
+from longrein._documents import MAX_BYTES, parse
+from longrein.apis.description import BodyField, Encoding, OAuthFlow, Parameter, Source
+from longrein.apis.formats import load
 from longrein.errors import UsageError
 
 URL = "https://api.example/v1/openapi.json"
@@ -228,9 +228,7 @@ def test_swagger_2():
     assert (inputs.body.media_type, inputs.body.encoding) == ("multipart/form-data", {"photo": Encoding(binary=True)})
     assert inputs.schema["required"] == ["photo"]
     assert description.security_schemes["b"].kind == "basic"
-    assert description.security_schemes["o"].client_credentials == OAuthFlow(
-        "https://api.example/token", scopes=("read",)
-    )
+    assert description.security_schemes["o"].client_credentials == OAuthFlow("https://api.example/token")
 
 
 def test_servers_and_the_methods_of_3_2():
@@ -314,11 +312,11 @@ def test_a_large_file_may_use_many_aliases():
 
 def test_maps(tmp_path):
     content = "\ufeff- github\r\n- a/b.yaml\r\n-\r\n- pets:\xa0https://api.example/p.json\r\n- work: github\r\n"
-    assert read(content, tmp_path / "map.txt", aliases=["github"]) == [
-        MapEntry("github"),
-        MapEntry(str(tmp_path / "a" / "b.yaml")),
-        MapEntry("https://api.example/p.json", "pets"),
-        MapEntry("github", "work"),
+    assert read(content, tmp_path / "map.txt") == [
+        Source("github"),
+        Source(str(tmp_path / "a" / "b.yaml")),
+        Source("https://api.example/p.json", "pets"),
+        Source("github", "work"),
     ]
     assert read("", "agents_map.yaml") == read("# - github") == read("[]") == []
     with pytest.raises(UsageError, match="must be a local file") as raised:

@@ -48,7 +48,7 @@ def test_agents_txt_holds_the_same_tools_as_agents_json(path):
 
 def test_the_map():
     entries = load(CORPUS / "agents-json" / "agents_map.yaml")
-    assert [(entry.name, len(load(entry.source).operations)) for entry in entries] == [
+    assert [(entry.name, len(load(entry.place).operations)) for entry in entries] == [
         ("google-calendar", 5),
         ("google-places", 5),
     ]

@@ -5,17 +5,18 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TypedDict, Unpack
 
 from longrein import _workers
 from longrein._connections import http_url
-from longrein.apis import aliases, sources
+from longrein.apis import sources
 from longrein.apis.credentials import Auth
-from longrein.apis.description import Operation, is_url
-from longrein.apis.formats import tool_name
+from longrein.apis.description import Operation, Source
+from longrein.apis.formats.values import tool_name
 from longrein.apis.service import Service
-from longrein.apis.sources import NeedsNetwork, Source
+from longrein.apis.sources import NeedsNetwork
 from longrein.apis.tool import OperationTool
 from longrein.errors import UsageError
 from longrein.tools import Toolset
@@ -66,10 +67,8 @@ class Apis(Toolset):
         self._filters = [Filter(key, given) for key, given in options.items() if key in _FILTERS]
         self._tools: tuple[OperationTool, ...] | None = None
         self._notes = ""
-        try:
+        with suppress(NeedsNetwork):
             self._load(offline=True)
-        except NeedsNetwork:
-            return
 
     async def list_tools(self) -> Sequence[OperationTool]:
         return self._tools if self._tools is not None else await _workers.shared.run(self._load, offline=False)
@@ -113,12 +112,11 @@ class Apis(Toolset):
                 if (description.source, source.name) in seen:
                     continue
                 seen.add((description.source, source.name))
-                if (auth or base_url) and (len(self._members) > 1 or source.maps):
+                if (auth or base_url) and (len(self._members) > 1 or source is not member):
                     raise UsageError(
                         "auth= and base_url= belong to one API. Give them as apis(Api(source, auth=...), ...)."
                     )
-                name = source.name or (source.place if source.builtin else None)
-                service = Service(description, network, name=name, builtin=source.builtin, base_url=base_url, auth=auth)
+                service = Service(source, description, network, base_url, auth)
                 yield from (OperationTool(service, each, writes, max_chars) for each in description.operations)
 
     def _filtered(self, tools: list[OperationTool]) -> list[OperationTool]:
@@ -163,9 +161,7 @@ def _source(place: object, name: object) -> Source:
         raise UsageError(f"An API is a built-in alias, a path or a URL, not {place!r:.80}.")
     if name is not None and not (isinstance(name, str) and name):
         raise UsageError(f"An API's name is text, not {name!r:.80}.")
-    if isinstance(place, str) and (place in aliases.NAMES or is_url(place)):
-        return Source(place, name)
-    return Source(str(Path(os.path.expanduser(place)).absolute()), name)
+    return Source.at(place, name)
 
 
 def _matched_by(key: str, operation: Operation) -> Sequence[str]:

@@ -16,11 +16,11 @@ _MOST_PROBLEMS = 5
 
 class Checker:
     def __init__(self, schema: Schema) -> None:
-        self._schema = schema
+        self._names = ", ".join(schema["properties"]) or "none"
         try:
-            self._validator = _compile(self._schema)
+            self._validator = _compile(schema)
         except ValueError:  # a pattern in some other dialect is left to the API
-            self._validator = _compile(_without_patterns(self._schema))
+            self._validator = _compile(_without_patterns(schema))
 
     def check(self, args: dict[str, Any]) -> dict[str, Any]:
         """The arguments as they will be sent. Raises ToolError with what the model should fix."""
@@ -36,8 +36,7 @@ class Checker:
         except ValueError as error:  # such as half of a surrogate pair
             problems = [str(error)]
         if problems:
-            names = ", ".join(self._schema.get("properties", ())) or "none"
-            raise ToolError(f"Invalid arguments: {'; '.join(problems)}. The arguments are: {names:.1000}.")
+            raise ToolError(f"Invalid arguments: {'; '.join(problems)}. The arguments are: {self._names:.1000}.")
         return args
 
     def _faulty(self, args: dict[str, Any]) -> set[Any]:
@@ -65,11 +64,7 @@ def _retrieve_nothing(uri: str) -> Any:
 
 def _without_patterns(value: Any) -> Any:
     if isinstance(value, dict):
-        return {
-            key: _without_patterns(item)
-            for key, item in value.items()
-            if key != "patternProperties" and not (key == "pattern" and isinstance(item, str))
-        }
+        return {key: _without_patterns(v) for key, v in value.items() if not (key == "pattern" and isinstance(v, str))}
     return list(map(_without_patterns, value)) if isinstance(value, list) else value
 
 

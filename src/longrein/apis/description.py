@@ -1,10 +1,14 @@
 """The one description that every format is read into. `formats.load` makes it, and the request builder serves it."""
 
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
+
+from longrein.apis import aliases
 
 Schema = dict[str, Any]
 #: Gets the bytes at an http(s) URL, or raises a LongreinError. It blocks, as all loading does.
@@ -32,7 +36,6 @@ class OAuthFlow:
     token_url: str = ""
     authorization_url: str = ""
     refresh_url: str = ""
-    scopes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -162,13 +165,24 @@ class Description:
 
 
 @dataclass(frozen=True)
-class MapEntry:
-    """An item of a map file."""
+class Source:
+    """What the user or a map named."""
 
     #: An alias, an absolute path or a URL.
-    source: str
-    #: The name that the map gave it.
+    place: str
+    #: The user's word for it, which selects credentials.
     name: str | None = None
+
+    @staticmethod
+    def at(place: str | os.PathLike[str], name: str | None, folder: str = "") -> "Source":
+        """A relative path starts at `folder`."""
+        if isinstance(place, str) and (place in aliases.NAMES or is_url(place)):
+            return Source(place, name)
+        return Source(str(Path(folder, os.path.expanduser(place)).absolute()), name)
+
+    @property
+    def builtin(self) -> bool:
+        return self.place in aliases.NAMES
 
 
 def without_keys(words: str) -> str:

@@ -6,27 +6,18 @@ from typing import Any
 from longrein._connections import http_url
 from longrein.apis.builder import build_request
 from longrein.apis.credentials import Auth, Credentials, origin_of
-from longrein.apis.description import Description, Operation, is_url
+from longrein.apis.description import Description, Operation, Source, is_url
 from longrein.apis.network import Network, Request, Response
 from longrein.errors import ToolError, UsageError
 
 
 class Service:
-    """`name` is the user's word for the API, if there is one. `builtin` says that the description is an alias's."""
-
     def __init__(
-        self,
-        description: Description,
-        network: Network,
-        *,
-        name: str | None,
-        builtin: bool,
-        base_url: str | None,
-        auth: Auth | None,
+        self, source: Source, description: Description, network: Network, base_url: str | None, auth: Auth | None
     ) -> None:
-        self.description, self.network, self.builtin, self._base_url = description, network, builtin, base_url
-        self.name = name or description.name
-        self.credentials = Credentials(description, auth=auth, name=name, base_url=base_url, builtin=builtin)
+        self.description, self.network, self.builtin, self._base_url = description, network, source.builtin, base_url
+        self.credentials = Credentials(source, description, base_url, auth)
+        self.name = self.credentials.name or description.name
         if base_url:
             network.trusted.add(origin_of(base_url))
 

@@ -90,7 +90,7 @@ class OperationTool(Tool):
         return args
 
     async def invoke(self, args: dict[str, Any], ctx: RunContext) -> str:
-        return await self.call(args, ctx.user, ctx.key if self.operation.idempotency_header else None)
+        return await self.call(args, ctx.user, ctx.key)
 
     async def call(self, args: dict[str, Any], user: str | None = None, key: str | None = None) -> str:
         """Sends validated arguments, asking nobody. An HTTP error raises a ToolError that holds the response."""

@@ -18,7 +18,7 @@ from longrein.apis.credentials.kinds import Auth, Basic, Credential, Key, OAuth,
 from longrein.apis.credentials.logins import Login
 from longrein.apis.credentials.oauth import Send
 from longrein.apis.credentials.origins import is_confidential, name_variable, origin_of, origin_variable
-from longrein.apis.description import Description, Requirement, SecurityScheme, is_url, without_keys
+from longrein.apis.description import Description, Requirement, SecurityScheme, Source, is_url, without_keys
 from longrein.errors import ToolError, UsageError
 
 _log = logging.getLogger("longrein")
@@ -28,28 +28,17 @@ _MOST_RECENT, _SHORTEST_RECENT = 200, 12
 
 
 class Credentials:
-    """The credentials of one API.
+    """The credentials of one API. Its `name` and `base_url` are the user's words or None, never the description's."""
 
-    `name` and `base_url` are the user's own words or None, never the description's. An alias is its own name, and
-    `builtin` says that the description is an alias's.
-    """
-
-    def __init__(
-        self,
-        description: Description,
-        *,
-        auth: Auth | None = None,
-        name: str | None = None,
-        base_url: str | None = None,
-        builtin: bool = False,
-    ) -> None:
-        self.description, self.name, self._builtin = description, name, builtin
+    def __init__(self, source: Source, description: Description, base_url: str | None, auth: Auth | None) -> None:
+        self.description, self._builtin = description, source.builtin
+        self.name = source.name or (source.place if source.builtin else None)
         self._callback = as_async(auth) if callable(auth) else None
         self._given = None if auth is None or callable(auth) else checked(auth)
+        #: The one origin that gets `auth=` and what is found by name, or "" if the user has to say which.
         self.home = origin_of(base_url) if base_url else _home(description)
-        """The one origin that gets `auth=` and what is found by name, or "" if the user has to say which."""
         # Many descriptions never say that they need credentials. Such an API gets any that were set up for it.
-        silent = not builtin and not any(operation.security for operation in description.operations)
+        silent = not source.builtin and not any(operation.security for operation in description.operations)
         self._unstated: list[Requirement] = [*({s: ()} for s in description.security_schemes or [""]), {}] * silent
         self._recent: dict[str, None] = {}
         self._lock = threading.Lock()

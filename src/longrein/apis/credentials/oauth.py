@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from longrein._workers import as_async, shared
 from longrein.apis.credentials.kinds import OAuth
 from longrein.apis.credentials.logins import NEEDS_EXTRA, Login
+from longrein.apis.description import FORM, JSON
 from longrein.errors import ToolError, UsageError
 
 #: POSTs a body to a URL with these headers, follows no redirect, and returns the reply's status and body.
@@ -48,7 +49,7 @@ async def request_tokens(client: OAuth, send: Send, grant_type: str, **fields: A
     except ImportError:
         raise UsageError(NEEDS_EXTRA) from None
     method = f"client_secret_{client.client_auth}" if client.client_secret else "none"
-    plain = {"Content-Type": "application/x-www-form-urlencoded", "Accept": "application/json"}
+    plain = {"Content-Type": FORM, "Accept": JSON}
     url, headers, body = ClientAuth(client.client_id, client.client_secret, method).prepare(
         "POST", client.token_url, plain, prepare_token_request(grant_type, **fields)
     )

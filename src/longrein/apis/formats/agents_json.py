@@ -16,7 +16,7 @@ from longrein.apis.description import (
 )
 from longrein.apis.formats import inputs
 from longrein.apis.formats.references import References
-from longrein.apis.formats.values import Node, flag, free_name, mapping, sequence, shorten, text
+from longrein.apis.formats.values import Node, flag, free_name, mapping, sequence, text
 from longrein.errors import UsageError
 
 _TYPES = {"string": "string", "str": "string", "integer": "integer", "int": "integer", "float": "number"}
@@ -69,7 +69,7 @@ def read(root: Node, source: str, name: str) -> Description:
             headers=dict(headers.values()),
         )
     name = text(root.get("agent")) or name
-    notes = shorten("\n".join(map(text, sequence(root.get("description")) + sequence(root.get("notes")))), 8000)
+    notes = "\n".join(map(text, sequence(root.get("description")) + sequence(root.get("notes"))))
     title = text(root.get("label")) or name
     return Description(name, title, source, tuple(operations.values()), base, notes, schemes)
 
@@ -132,11 +132,12 @@ def _request(node: Node, method: str, path: str, names: list[str], keys: set[str
         for one in sequence(node.get("examples"))
         for key, value in mapping(mapping(one).get("parameters")).items()
     }
-    elsewhere = {*PLACEHOLDER.findall(path), *query}
+    declared = {*PLACEHOLDER.findall(path), *query, *fields}
+    undeclared = {key: "" for key in shown if key not in declared}
     if method in ("GET", "HEAD", "DELETE"):
-        query |= {key: "" for key in shown if key not in elsewhere and key not in fields}
+        query |= undeclared
     else:
-        fields = fields | {key: "" for key in shown if key not in elsewhere and key not in fields}
+        fields = fields | undeclared
     parameters = [
         {"name": key, "in": place, "required": _is_required(about), "schema": _schema(about)}
         for place, group in (("path", in_path), ("query", query))
@@ -172,4 +173,4 @@ def _description(node: Node) -> str:
     for example in sequence(node.get("examples")):
         shown = [text(example[key]) for key in ("url", "parameters") if mapping(example).get(key)]
         lines.append(f"Example: {' '.join(shown) or text(example)}")
-    return shorten("\n".join(filter(None, lines)), 4000)
+    return "\n".join(filter(None, lines))

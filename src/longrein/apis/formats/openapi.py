@@ -153,8 +153,7 @@ class OpenApi:
             return None
         base = self._base_url({}, {}) + "/"
         urls = (text(node.get(key)) for key in ("tokenUrl", "authorizationUrl", "refreshUrl"))
-        token, authorization, refresh = (url and urljoin(base, url) for url in urls)
-        return OAuthFlow(token, authorization, refresh, tuple(mapping(node.get("scopes"))))
+        return OAuthFlow(*(url and urljoin(base, url) for url in urls))
 
 
 def _names(operation_id: str, path: str, item: Node, method: str) -> tuple[str, str]:
@@ -163,10 +162,8 @@ def _names(operation_id: str, path: str, item: Node, method: str) -> tuple[str, 
     For a route with several methods it takes any one, and another after a restart, so that part is not kept.
     """
     stem, _, ending = operation_id.rpartition("_")
-    if (
-        ending in _METHODS
-        and ending in item
-        and (short := stem.removesuffix(re.sub(r"\W", "_", path))) not in (stem, "")
-    ):
-        return short, f"{stem}_{method.lower()}"
+    if ending in _METHODS and ending in map(str.lower, item):
+        short = stem.removesuffix(re.sub(r"\W", "_", path))
+        if short not in (stem, ""):
+            return short, f"{stem}_{method.lower()}"
     return operation_id, operation_id
