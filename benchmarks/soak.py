@@ -10,7 +10,6 @@ grows after the warm-up, or if anything reaches that process's stderr.
 import argparse
 import asyncio
 import gc
-import json
 import logging
 import multiprocessing
 import socket
@@ -28,7 +27,7 @@ import pydantic
 from soak_mix import Mix, is_unplanned
 from soak_provider import serve
 
-ROUND_SECONDS = 600  # past this, a run hangs
+PATIENCE = 90  # seconds, past which a run hangs
 
 
 class Sample(NamedTuple):
@@ -41,7 +40,8 @@ class Sample(NamedTuple):
 
 
 # Which threads the memory store holds is a matter of chance, and so is how far the allocator and the pools were pushed.
-SLACK = Sample(rss_mb=8, blocks=8000, objects=2000, tasks=0, threads=12, descriptors=2)
+# RSS includes what the C allocator has freed and keeps, so `blocks` is the finer test.
+SLACK = Sample(rss_mb=24, blocks=8000, objects=2000, tasks=0, threads=12, descriptors=2)
 
 
 def sample() -> Sample:
@@ -53,13 +53,14 @@ def sample() -> Sample:
     return Sample(process.memory_info().rss >> 20, blocks, len(objects), tasks, process.num_threads(), descriptors)
 
 
-def growth(samples: list[Sample]) -> list[str]:
+def growth(samples: list[Sample], runs: int) -> list[str]:
     """A figure grew if all of its last third is above all of its first third."""
     third = max(1, len(samples) // 3)
+    leeway = 1 if runs >= 20_000 else 3  # after a shorter warm-up, bounded tables such as the metrics are still filling
     complaints = []
     for name, slack, values in zip(Sample._fields, SLACK, zip(*samples, strict=True), strict=True):
         early, late = max(values[:third]), min(values[-third:])
-        if late > early + slack:
+        if late > early + leeway * slack:
             complaints.append(f"{name} grew from {early:,} to {late:,}")
     return complaints
 
@@ -76,13 +77,18 @@ async def measure(options: argparse.Namespace) -> list[str]:
 
         async def caller() -> None:
             for number in numbers:
-                labels, complaint = await mix.play(number)
+                try:
+                    async with asyncio.timeout(PATIENCE):
+                        labels, complaint = await mix.play(number)
+                except TimeoutError:
+                    print(f"FAILED: run {number} hangs.", flush=True)
+                    raise
                 counts.update(labels)
                 if complaint:
                     complaints.append(complaint)
 
-        async with asyncio.timeout(ROUND_SECONDS):
-            await asyncio.gather(*(caller() for _ in range(options.at_once)))
+        await asyncio.gather(*(caller() for _ in range(options.at_once)))
+        async with asyncio.timeout(PATIENCE):
             while mix.busy():
                 await asyncio.sleep(0.05)
         async with aiohttp.request("DELETE", f"{options.provider}/idle", raise_for_status=True):
@@ -94,7 +100,9 @@ async def measure(options: argparse.Namespace) -> list[str]:
 
     print(*(f"{name:>12}" for name in ("runs", *Sample._fields)))
     # pydantic caches 16,384 short strings from JSON. Tool arguments alone would take some 50,000 runs to fill that.
-    pydantic.TypeAdapter(list[str]).validate_json(json.dumps([f"filler {n}" for n in range(200_000)]))
+    strings = pydantic.TypeAdapter(str)
+    for n in range(100_000):
+        strings.validate_json(f'"filler {n}"')
     began, warm = time.monotonic(), options.runs // 4
     ends = [warm + (options.runs - warm) * n // (options.samples - 1) for n in range(options.samples)]
     samples = [await play(range(start, end)) for start, end in zip([0, *ends], ends, strict=False)]
@@ -104,7 +112,7 @@ async def measure(options: argparse.Namespace) -> list[str]:
     for group in sorted({label.split()[0] for label in counts}):
         parts = [f"{label.partition(' ')[2]} {n:,}" for label, n in counts.most_common() if label.startswith(group)]
         print(f"{group}: {', '.join(parts)}")
-    return complaints + growth(samples)
+    return complaints + growth(samples, options.runs)
 
 
 def supervise() -> int:

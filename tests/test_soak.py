@@ -35,7 +35,7 @@ def test_a_small_soak_passes():
 
 def test_it_fails_on_a_leak_and_on_a_warning_at_exit(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(FAULTS)
-    done = soak(300, PYTHONPATH=str(tmp_path))
+    done = soak(500, PYTHONPATH=str(tmp_path))
     assert done.returncode == 1
     for complaint in ("objects grew", "descriptors grew", "ResourceWarning: left open"):
         assert complaint in done.stdout
