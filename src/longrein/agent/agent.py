@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack, cast
 from longrein import _langchain, _workers, models
 from longrein.agent.loop import Loop
 from longrein.agent.output import OutputType
-from longrein.control import Cache
+from longrein.control.cache import Cache, cache_of
 from longrein.errors import ToolError, UsageError
 from longrein.messages import Pending
 from longrein.runs.delegation import RunnerTool
@@ -22,6 +22,7 @@ from longrein.tools.toolbox import SEARCH_ABOVE, Toolbox, ToolLike
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
 
+ModelLike = str | models.Model | _langchain.Runnable | Callable[..., Any]
 Instructions = str | Callable[[Any], str | Awaitable[str]]
 
 
@@ -35,7 +36,7 @@ class Agent(Runner[Output]):
 
     def __init__(
         self,
-        model: str | models.Model | _langchain.Runnable | Callable[..., Any],
+        model: ModelLike,
         *,
         name: str = "agent",
         instructions: Instructions = "",
@@ -50,9 +51,7 @@ class Agent(Runner[Output]):
         **options: Unpack[RunnerOptions],
     ) -> None:
         super().__init__(name=name, **options)
-        if not isinstance(cache, bool | Cache | None):
-            raise UsageError(f"cache= is True or a Cache, such as Cache('replies.jsonl'), not {cache!r:.80}.")
-        self.cache = Cache() if cache is True else cache or None
+        self.cache = cache_of(cache)
         if not isinstance(instructions, str) and not callable(instructions):
             raise UsageError(f"instructions= is text or a function of the context, not {instructions!r:.80}.")
         if max_steps < 1:

@@ -57,10 +57,11 @@ async def compact(transcript: Transcript, size: int, ask: Ask | None) -> Compact
     dropped = [message for message in transcript.messages[before.cut : cut] if not isinstance(message, SystemMessage)]
     if all(message is prompt for message in dropped):
         return None
+    if ask is None:
+        return Compacted(cut, before.summary)
     room, longest = size * _CHARS_PER_TOKEN * 3 // 4, min(size // 5, 2000) * _CHARS_PER_TOKEN
     instructions = _INSTRUCTIONS.format(words=max(longest // 8, 20))
-    for _ in range(5 if ask else 0):
-        assert ask
+    for _ in range(5):
         try:
             reply = await ask(Request([UserMessage(_record(before.summary, dropped, room))], instructions))
         except ContextLengthError:

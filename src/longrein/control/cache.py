@@ -145,5 +145,11 @@ class Cache:
             self._ends_whole = True
 
 
+def cache_of(option: bool | Cache | None) -> Cache | None:
+    if not isinstance(option, bool | Cache | None):
+        raise UsageError(f"cache= is True or a Cache, such as Cache(ttl=60), not {option!r:.80}.")
+    return Cache() if option is True else option or None
+
+
 def _line(entry: Entry) -> bytes:
     return _json.encode(entry) + b"\n"

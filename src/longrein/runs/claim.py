@@ -18,7 +18,7 @@ from longrein.runs.pausing import local_user, new_decisions
 from longrein.threads import edits, ids, inbox
 from longrein.threads.journal import Journal
 from longrein.threads.reading import Reading, not_found, until_moved, until_released
-from longrein.threads.store import ThreadInfo
+from longrein.threads.store import UNHELD, ThreadInfo
 from longrein.threads.turn import Turn
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ class Start(msgspec.Struct, gc=False):
         if self.if_busy == "refuse":
             raise ThreadBusy(f"Thread {run.thread!r} is busy with another run.")
         if self.if_busy == "interrupt":
-            await edits.cancel(reading.store, info, _SUPERSEDED, DEFAULT_GRACE, wait=False)
+            await edits.cancel(reading.store, info, _SUPERSEDED, edits.DEFAULT_GRACE, wait=False)
         run.wait_for(None)
         if run.remote and info.status != "running":
             await run.remote.submit(reading)
@@ -210,7 +210,7 @@ class Resume(msgspec.Struct):
 
 def _is_taken(run: Execution, info: ThreadInfo) -> bool:
     """Where there is a fleet, it looks after the runs that no worker holds just now."""
-    return info.status == "running" or (run.remote is not None and info.status in ("queued", "crashed"))
+    return info.status == "running" or (run.remote is not None and info.status in UNHELD)
 
 
 async def _until_moved(run: Execution, reading: Reading) -> None:

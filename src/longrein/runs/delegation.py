@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, Unpack
 from longrein.errors import LimitExceeded, LongreinError, StoreError, ToolError
 from longrein.events import ChildEnded, ChildStarted
 from longrein.messages import Message, Pending, Prompt, ToolCall, to_prompt
-from longrein.runs.claim import DEFAULT_GRACE, Resume, Start
+from longrein.runs.claim import Resume, Start
 from longrein.runs.execution import Execution
 from longrein.runs.pausing import Suspended
 from longrein.runs.result import Result
+from longrein.threads.edits import DEFAULT_GRACE
 from longrein.threads.reading import look_up
 from longrein.tools.base import Tool, ToolOptions
 from longrein.tools.context import RunContext
@@ -44,12 +45,7 @@ async def delegate(
     """
     if parent.stopping:
         raise Suspended
-    for depth, above in enumerate(parent.ancestry, 1):
-        if depth > above.runner.limits.depth:
-            # Were this only a failed delegation, a model that keeps delegating would try every branch of the tree.
-            message = f"Delegation nested deeper than {depth - 1}: {'/'.join(parent.path)}/{runner.name}."
-            above.stop("", DEFAULT_GRACE, LimitExceeded(message, limit="depth"))
-            raise Suspended
+    _check_depth(parent, runner)
     resume = Resume(inherited=parent.turn.decided, again=again) if child in parent.turn.children else None
     thread = f"{parent.thread}/{child}"
     before = await look_up(parent.home.store, thread, None) if resume else None
@@ -81,6 +77,15 @@ async def delegate(
     if parent.stopping and (run.error is parent.error if run.error else run.result.status == "cancelled"):
         raise Suspended
     return run.outcome()
+
+
+def _check_depth(parent: Execution, runner: Runner[Any]) -> None:
+    for depth, above in enumerate(parent.ancestry, 1):
+        if depth > above.runner.limits.depth:
+            # Were this only a failed delegation, a model that keeps delegating would try every branch of the tree.
+            message = f"Delegation nested deeper than {depth - 1}: {'/'.join(parent.path)}/{runner.name}."
+            above.stop("", DEFAULT_GRACE, LimitExceeded(message, limit="depth"))
+            raise Suspended
 
 
 def _can_spread(parent: Execution, runner: Runner[Any]) -> bool:

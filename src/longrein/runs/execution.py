@@ -13,13 +13,14 @@ from longrein.errors import LeaseLost, Released, StoreError, ThreadBusy, UsageEr
 from longrein.events import Event, ToolsFound
 from longrein.messages import Pending
 from longrein.runs import callers, life
-from longrein.runs.claim import DEFAULT_GRACE, Resume, Start
+from longrein.runs.claim import Resume, Start
 from longrein.runs.feed import Feed, OnEvent
 from longrein.runs.interrupts import Interrupts
 from longrein.runs.printer import Printer
 from longrein.runs.remote import Executor, Relay, Remote
 from longrein.runs.result import Result
 from longrein.runs.scope import Scope
+from longrein.runs.tasks import Waiters, wake
 from longrein.threads import edits
 from longrein.threads.journal import Journal
 from longrein.threads.store import ThreadInfo
@@ -105,7 +106,8 @@ class Execution(Scope):
         self.feed: Feed = Feed((*sinks, parent.feed) if parent else sinks, listeners)
         self.listened: bool = self.stream or bool(sinks) or bool(parent and parent.listened)
         self.publish: Callable[[list[Event]], None] = self.feed.publish
-        self._waiters: list[asyncio.Future[None]] = []
+        self._until_settled: Waiters = []
+        self._until_finished: Waiters = []
         #: The runner's run before this one on the same thread, until this one's turn comes.
         self.ahead: Execution | None = runner._live.add(self)
         # Not through the loop's task factory, which may be eager and begin the run before `start` has returned.
@@ -190,22 +192,22 @@ class Execution(Scope):
 
     async def settled(self) -> None:
         """Waits until its thread exists: it holds the thread, waits for it, or has ended."""
-        while not (self.done or self.holding or self.waiting):
-            await self._next_change(self.settled)
+        if not (self.done or self.holding or self.waiting):
+            await self._wait(self._until_settled, self.settled)
 
     async def finished(self) -> None:
-        while not self.done:
-            await self._next_change(self.finished)
+        if not self.done:
+            await self._wait(self._until_finished, self.finished)
 
-    def _next_change(self, again: Callable[[], Any]) -> asyncio.Future[None]:
+    def _wait(self, waiters: Waiters, on_own_loop: Callable[[], Any]) -> asyncio.Future[None]:
         if asyncio.get_running_loop() is not self.loop:
             if self.loop in callers.blocked_loops.get():
                 raise ThreadBusy(
                     f"A run on thread {self.thread!r} needs the event loop that this call blocks. Use await."
                 )
-            return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(again(), self.loop))
-        self._waiters.append(changed := self.loop.create_future())
-        return changed
+            return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(on_own_loop(), self.loop))
+        waiters.append(waiter := self.loop.create_future())
+        return waiter
 
     def outcome(self) -> Result[Any]:
         if self.error:
@@ -217,7 +219,7 @@ class Execution(Scope):
     def wait_for(self, holder: ThreadInfo | None) -> None:
         """Notes that another run holds the thread. With `holder`, that run is the one that this one joins."""
         self.waiting, self.joined = True, holder
-        self._wake()
+        wake(self._until_settled)
 
     async def relay(self, entries: list[Event], turn: Turn) -> None:
         if self.listened:
@@ -226,10 +228,10 @@ class Execution(Scope):
 
     def hold(self, journal: Journal) -> None:
         self.journal, self.transcript, self.holding, self.joined = journal, journal.transcript, True, None
-        self._wake()
+        wake(self._until_settled)
 
     def on_failure(self, error: Exception) -> None:
-        self.stop("", 0 if isinstance(error, LeaseLost) else DEFAULT_GRACE, error)
+        self.stop("", 0 if isinstance(error, LeaseLost) else edits.DEFAULT_GRACE, error)
 
     # Its task.
 
@@ -258,11 +260,4 @@ class Execution(Scope):
             self._relay.close()
         self.when_done = self._relay = None
         self.feed.close()
-        self._wake()
-
-    def _wake(self) -> None:
-        if self._waiters:
-            waiters, self._waiters = self._waiters, []
-            for future in waiters:
-                if not future.done():
-                    future.set_result(None)
+        wake(self._until_settled + self._until_finished)

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from longrein._workers import resolved
 from longrein.events import Event
+from longrein.runs.tasks import Waiters, wake
 
 log = logging.getLogger("longrein.runs")
 
@@ -30,7 +31,7 @@ class Feed:
     def __init__(self, outlets: Sequence[Outlet], listeners: Sequence[OnEvent]) -> None:
         self.outlets, self.closed = outlets, False
         self._events: list[Event] = []
-        self._waiting: list[asyncio.Future[None]] = []
+        self._waiting: Waiters = []
         self.listening = [asyncio.create_task(self._tell(listener)) for listener in listeners]
         for task in self.listening:
             _listening.add(task)
@@ -39,13 +40,14 @@ class Feed:
     def publish(self, events: list[Event]) -> None:
         self._events += events
         if self._waiting:
-            self._wake()
+            wake(self._waiting)
         for outlet in self.outlets:
             outlet.publish(events)
 
     def close(self) -> None:
         self.closed, self.outlets = True, ()
-        self._wake()
+        if self._waiting:
+            wake(self._waiting)
 
     async def read(self, owned: Owned | None = None) -> AsyncIterator[Event]:
         """A reader that owns the run cancels it by being cancelled, and gets its error after the last event."""
@@ -75,9 +77,3 @@ class Feed:
                     await resolved(returned)
             except (Exception, SystemExit):
                 log.exception("A listener raised on a %s event", event.type)
-
-    def _wake(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        for future in waiting:
-            if not future.done():
-                future.set_result(None)

@@ -8,14 +8,13 @@ from longrein.errors import UsageError
 from longrein.events import Event
 from longrein.messages import Message
 from longrein.runs.callers import inside
-from longrein.runs.claim import DEFAULT_GRACE
 from longrein.runs.live import Executions
 from longrein.runs.remote import Executor
 from longrein.threads import edits, ids
 from longrein.threads.opening import StoreLike, open_store
 from longrein.threads.reading import Reading, Readings, look_up, replay
 from longrein.threads.state import ThreadState
-from longrein.threads.store import Status, ThreadInfo
+from longrein.threads.store import GOING, LIVE, Status, ThreadInfo
 
 
 class ThreadOperations:
@@ -28,7 +27,7 @@ class ThreadOperations:
     @property
     def _going(self) -> tuple[Status, ...]:
         """The statuses of a run that goes on by itself. A fleet takes a crashed one over."""
-        return ("running", "queued", "crashed") if self.executor else ("running", "queued")
+        return GOING if self.executor else LIVE
 
     def use_store(self, store: StoreLike) -> None:
         """Keeps its threads in another store from now on. Those in the old one stay there."""
@@ -38,7 +37,13 @@ class ThreadOperations:
         self._readings = Readings(self.store)
 
     async def cancel(
-        self, thread: str, reason: str = "", *, grace: float = DEFAULT_GRACE, wait: bool = True, user: str | None = None
+        self,
+        thread: str,
+        reason: str = "",
+        *,
+        grace: float = edits.DEFAULT_GRACE,
+        wait: bool = True,
+        user: str | None = None,
     ) -> edits.Stopped:
         """Cancels the thread's current run, in whichever process it is. A paused or crashed one is ended too."""
         check_ids(thread, user)
@@ -72,7 +77,7 @@ class ThreadOperations:
         """All of its messages. A call that has no result reads as not started, or as of unknown outcome."""
         with self._reading(thread, user) as reading:
             await reading.refresh(user)
-            return reading.transcript.history(live=reading.existing.status in ("running", "queued"))
+            return reading.transcript.history(live=reading.existing.status in LIVE)
 
     async def events(
         self, thread: str, *, after: int = 0, follow: bool = True, user: str | None = None

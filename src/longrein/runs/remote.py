@@ -16,7 +16,7 @@ from longrein.threads import edits, watch
 from longrein.threads.ids import digest
 from longrein.threads.journal import Journal
 from longrein.threads.reading import Reading
-from longrein.threads.store import ThreadInfo
+from longrein.threads.store import UNHELD, ThreadInfo
 from longrein.threads.turn import Turn
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def _job(reading: Reading, runner: str, via: tuple[str, ...] = (), stream: bool 
 async def resubmit(runner: Runner[Any], thread: str) -> None:
     """For supervisors: a client may have died after it wrote a run, and before it handed it over."""
     await (reading := Reading(runner.store, thread)).refresh(None)
-    if runner.executor and reading.info and reading.info.status in ("queued", "crashed"):
+    if runner.executor and reading.info and reading.info.status in UNHELD:
         await runner.executor.submit(_job(reading, runner.name))
 
 

@@ -7,7 +7,6 @@ from typing import Any, Generic, Self
 
 from longrein.events import Event
 from longrein.messages import Prompt
-from longrein.runs.claim import DEFAULT_GRACE
 from longrein.runs.execution import INTERRUPTED, Execution
 from longrein.runs.result import Output, Result
 from longrein.threads import edits
@@ -70,7 +69,7 @@ class Run(Generic[Output]):
             raise
         return execution.outcome()
 
-    async def cancel(self, reason: str = "", *, grace: float = DEFAULT_GRACE) -> None:
+    async def cancel(self, reason: str = "", *, grace: float = edits.DEFAULT_GRACE) -> None:
         """Stops the model at once, gives started tools `grace` seconds, and returns when the run has ended."""
         execution = self._execution
         if execution.keyed:  # the run that is meant may be one that this is about to join

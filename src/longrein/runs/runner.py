@@ -15,7 +15,7 @@ from longrein.errors import Released, ThreadBusy, UsageError, refuse_unknown
 from longrein.messages import Pending, Prompt, to_prompt
 from longrein.runs import asking
 from longrein.runs.callers import inside
-from longrein.runs.claim import DEFAULT_GRACE, Resume, Start, Vet
+from longrein.runs.claim import Resume, Start, Vet
 from longrein.runs.delegation import RunnerTool
 from longrein.runs.execution import Execution
 from longrein.runs.feed import OnEvent
@@ -28,6 +28,7 @@ from longrein.runs.scope import Scope
 from longrein.runs.sinks import Sink
 from longrein.runs.sync import SyncRunner
 from longrein.threads import ids, inbox
+from longrein.threads.edits import DEFAULT_GRACE
 from longrein.threads.reading import Reading, look_up, not_found
 from longrein.threads.turn import Turn
 from longrein.tools.base import Tool, ToolOptions
@@ -67,7 +68,7 @@ class Runner(ThreadOperations, Generic[Output]):
 
     async def _check_resume(self, turn: Turn) -> None:
         """Raises UsageError if the body could not go on with this run. Nothing has been written yet."""
-        if turn.plan:
+        if turn.open_plan:
             raise UsageError(f"This thread's run is a team's, and {self.name} is not one.")
 
     async def _check_pending(self, pending: Pending, edit: str | None) -> None:
@@ -227,18 +228,14 @@ class Runner(ThreadOperations, Generic[Output]):
         """What is active and what waits for a slot, right now, and the number of tools."""
         gates, observers, runs = self._gates, self._observers, self._live.all()
         hooks = [run.gate for run in runs if run.gate]
+        throttled = gates.rate.waiting if gates.rate else 0  # they hold a slot already
         figures = {
             "runs": (gates.runs.active, gates.runs.waiting + sum(run.waiting and not run.holding for run in runs)),
             "tool_calls": (gates.tools.active, gates.tools.waiting),
-            "requests": (gates.requests.active, gates.requests.waiting),
+            "requests": (gates.requests.active - throttled, gates.requests.waiting + throttled),
             "interceptors": (sum(gate.active for gate in hooks), sum(gate.waiting for gate in hooks)),
             "breakpoints": (observers.active, observers.unfinished - observers.active),
         }
-        if gates.rate:  # those that wait for the rate hold a slot already
-            figures["requests"] = (
-                gates.requests.active - gates.rate.waiting,
-                gates.requests.waiting + gates.rate.waiting,
-            )
         counts = {name: {"active": active, "waiting": waiting} for name, (active, waiting) in figures.items()}
         return {**counts, "tools": self._count_tools()}
 

@@ -1,4 +1,4 @@
-"""Runs a body's parts as tasks."""
+"""Waiting for tasks, and waking them, with less work than asyncio's own groups and events."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -7,6 +7,15 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _TIDY_SECONDS = 0.25
+
+Waiters = list[asyncio.Future[None]]
+
+
+def wake(waiters: Waiters) -> None:
+    for waiter in waiters:
+        if not waiter.done():
+            waiter.set_result(None)
+    waiters.clear()
 
 
 async def side_by_side(work: Callable[[T], Awaitable[None]], items: Sequence[T]) -> None:

@@ -5,8 +5,8 @@ import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Unpack
 
-from longrein import _langchain, _workers, models
-from longrein.agent import Agent
+from longrein import _workers, models
+from longrein.agent.agent import Agent, ModelLike
 from longrein.control import Limits
 from longrein.errors import PlanError, UsageError
 from longrein.events import Planned
@@ -23,7 +23,6 @@ from longrein.threads.turn import Turn
 from longrein.tools import Tool, Toolbox, ToolLike, Toolset
 from longrein.tools.offer import Offer
 
-ModelLike = str | models.Model | _langchain.Runnable | Callable[..., Any]
 Planner = Plan | str | os.PathLike[str] | Callable[[str], Any] | None
 
 _PLANNER = "(planner)"  # no member can have this id
@@ -56,10 +55,10 @@ class Team(Runner[str]):
         super().__init__(name=name, **options)
         if inspect.isfunction(model) and "member" in inspect.signature(model).parameters:
             raise UsageError("A function as the model takes messages. To choose each member's, use member_model=.")
-        if isinstance(tools, Tool | Toolset) or min(max_members, max_parallel) < 1:
-            raise UsageError(
-                "tools= is a list or a function of the member. max_members= and max_parallel= are 1 or more."
-            )
+        if isinstance(tools, Tool | Toolset):
+            raise UsageError("tools= is a list or a function of the member.")
+        if min(max_members, max_parallel) < 1:
+            raise UsageError("max_members= and max_parallel= are 1 or more.")
         self.model = None if model is None else models.resolve(model)
         self.agents, self.instructions, self.member_model = dict(agents or {}), instructions, member_model
         self.max_members, self.max_parallel = max_members, max_parallel
@@ -69,10 +68,13 @@ class Team(Runner[str]):
         self._models: dict[str, models.Model] = {}
         # Budgets reach a member through its parent. These are the limits that count for each run by itself.
         self._member_limits = Limits(interceptors=self.limits.interceptors, depth=self.limits.depth)
+        self.use_planner(planner)
+        self._check_agents()
+
+    def _check_agents(self) -> None:
         for id, agent in self.agents.items():
             if not isinstance(agent, Runner):
                 raise UsageError(f"agents[{id!r}] must be an Agent, a Team or another Runner, not {agent!r:.80}.")
-        self.use_planner(planner)
         places = [member.id for member in self.planner.members] if isinstance(self.planner, Plan) else self.agents
         if faults := unknown(self.agents, places, "agents= has", "member"):  # else the model would take its place
             raise PlanError(" ".join(faults))
@@ -105,7 +107,7 @@ class Team(Runner[str]):
         if reply := run.transcript.reply:
             return reply.text
         offer = await self._tools.offer()
-        if not (plan := run.turn.plan):
+        if not (plan := run.turn.open_plan):
             plan = await self._make_plan(run, offer)
             await run.journal.commit(Planned(plan, tuple(m.id for m in plan.members if m.id in self.agents)))
         answer = await Schedule(self, run, plan, offer).run_to_answer()
@@ -196,7 +198,7 @@ class Team(Runner[str]):
 
     async def _check_resume(self, turn: Turn) -> None:
         offer = await self._tools.offer()
-        for member in turn.plan.members if turn.plan else ():
+        for member in turn.open_plan.members if turn.open_plan else ():
             if turn.members[member.id].status == "completed":
                 continue
             if member.id in turn.ready_made and member.id not in self.agents:
@@ -217,7 +219,7 @@ class Team(Runner[str]):
             await stand_in._check_pending(below, edit)
 
     async def _delegate_of(self, turn: Turn, via: str) -> tuple[Runner[Any], str]:
-        for member in turn.plan.members if turn.plan else ():
+        for member in turn.open_plan.members if turn.open_plan else ():
             if member.id == via and (via in self.agents or via not in turn.ready_made):
                 return await self._runner_for(member, await self._tools.offer()), via
         return await super()._delegate_of(turn, via)

@@ -13,12 +13,11 @@ from longrein.events import Cancelled, Forked, RunEnded
 from longrein.threads import inbox, watch
 from longrein.threads.ids import new_thread_id
 from longrein.threads.reading import look_up, not_found, until_released
-from longrein.threads.store import ALL, LEASE_SECONDS, Store, ThreadInfo
+from longrein.threads.store import ALL, LEASE_SECONDS, UNFINISHED, Store, ThreadInfo
 from longrein.threads.transcript import Transcript
 
 DEFAULT_GRACE = 5.0
 DELETING = "the thread is being deleted"
-UNFINISHED = ("running", "queued", "crashed", "paused")
 
 Stopped = Literal["stopped", "stopping", "not_running"]
 

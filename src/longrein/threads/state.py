@@ -33,6 +33,6 @@ class ThreadState(ThreadInfo, frozen=True):
             usage=turn.spend().usage,
             reason=reason,
             pending=turn.pending,
-            plan=turn.last_plan,
+            plan=turn.plan,
             members=dict(turn.members),
         )

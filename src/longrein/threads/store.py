@@ -14,6 +14,11 @@ ALL = 2**31 - 1
 #: "crashed" is "running" with an expired lease, or a run that its process let go of. "queued" waits for a worker.
 #: "idle" is a fork that was cut in the middle of a run.
 Status = Literal["running", "queued", "crashed", "paused", "completed", "cancelled", "failed", "idle"]
+#: Those of a run that goes on by itself, of one that nobody holds and a fleet would take, and of either.
+LIVE: tuple[Status, ...] = "running", "queued"
+UNHELD: tuple[Status, ...] = "queued", "crashed"
+GOING: tuple[Status, ...] = "running", *UNHELD
+UNFINISHED: tuple[Status, ...] = *GOING, "paused"
 
 
 class ThreadInfo(Value, frozen=True):

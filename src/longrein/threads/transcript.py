@@ -118,7 +118,7 @@ class Transcript:
             turn = self.turns[-1]
             turn.usage += event.message.usage
             turn.cost += event.cost
-            turn.replies, turn.plan = turn.replies + 1, None
+            turn.replies += 1
             turn.tool_calls += len(event.message.calls)
             self.text, self.reasoning = [], []
             self._add(event.message)
@@ -159,7 +159,7 @@ class Transcript:
             self.turns[-1].ask(*event.pending)
         elif type(event) is Planned:
             turn = self.turns[-1]
-            turn.plan = turn.last_plan = event.plan
+            turn.plan, turn.planned_after = event.plan, turn.replies
             turn.ready_made, turn.members = event.ready_made, {m.id: MemberState() for m in event.plan.members}
         elif type(event) is MemberChanged:
             self.turns[-1].members[event.member] = event.state

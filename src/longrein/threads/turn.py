@@ -29,12 +29,18 @@ class Turn(msgspec.Struct, gc=False):
     #: Those of `asked` that keep a call from running, by the call's id and then their own.
     holds: dict[str, dict[str, Pending]] = {}
 
-    #: A team's plan until its answer, and the states of its members. A late steering message starts another round.
+    #: A team's newest plan, and the states of its members.
     plan: Plan | None = None
     ready_made: tuple[str, ...] = ()
     members: dict[str, MemberState] = {}
-    last_plan: Plan | None = None
+    #: How many replies it has had, and had when that plan was made. A late steering message starts another round.
     replies: int = 0
+    planned_after: int = 0
+
+    @property
+    def open_plan(self) -> Plan | None:
+        """The plan, until it has led to an answer."""
+        return self.plan if self.planned_after == self.replies else None
 
     @property
     def round(self) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Protocol, TypedDict, Unpack, runtime_checkable
 
-from longrein.control.cache import Cache
+from longrein.control.cache import Cache, cache_of
 from longrein.errors import ToolError, UsageError, refuse_unknown
 from longrein.messages import Pending, ToolCall, ToolSpec
 from longrein.tools.context import RunContext
@@ -59,9 +59,7 @@ class Tool(ABC):
                 raise UsageError(f"A tool's {option}= is a number, 0 or more, not {value!r}.")
         self.name, self.description = name, description
         vars(self).update(options)
-        if not isinstance(cache := options.get("cache") or None, bool | Cache | None):
-            raise UsageError(f"cache= is True or a Cache, such as Cache(ttl=60), not {cache!r}.")
-        self.cache = Cache() if cache is True else cache
+        self.cache = cache_of(options.get("cache"))
 
     @property
     @abstractmethod

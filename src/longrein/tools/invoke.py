@@ -59,15 +59,8 @@ async def invoke(
             return result
         delay = min(_FIRST_DELAY * 2 ** (attempt - 1), _LONGEST_DELAY)
         # The error's text stays out of the event, since an interceptor has yet to see it.
-        on_retry(
-            Retry(
-                f"{tool.name} {'timed out' if result.outcome == 'unknown' else 'failed'}",
-                attempt,
-                delay,
-                "tool",
-                call.id,
-            )
-        )
+        what = "timed out" if result.outcome == "unknown" else "failed"
+        on_retry(Retry(f"{tool.name} {what}", attempt, delay, "tool", call.id))
         await asyncio.sleep(delay)
         if ctx._run.stopping:
             return result
