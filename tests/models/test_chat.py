@@ -271,3 +271,10 @@ async def test_a_plain_reply_reads_the_same_as_one_with_an_empty_unknown_field(a
         model = OpenAIChat("m", base_url=server.url)
         plain, other = await ask(model), await ask(model)
     assert plain == other.replace(calls=(other.calls[0].replace(id=plain.calls[0].id),))
+
+
+@pytest.mark.parametrize("name", ["", "f" * 300])
+async def test_a_call_with_an_odd_name_reads_the_same_in_a_plain_reply(name):
+    calls = [chat_call(name, "")]
+    plain, other = [await read(OpenAIChat, chat_reply("a", tool_calls=calls, **more)) for more in ({}, {"b": None})]
+    assert [call.name for call in plain.calls] == [call.name for call in other.calls]

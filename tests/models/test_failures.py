@@ -176,6 +176,21 @@ async def test_arguments_count_as_progress(monkeypatch):
         await read(OpenAIChat, forever(b"", b": processing\n\n"))
 
 
+@pytest.mark.parametrize(
+    ("kind", "piece", "last"),
+    [
+        (OpenAIChat, chunk(refusal="No"), chunk(finish="stop")),
+        (OpenAIChat, chunk(thinking="Hm"), chunk(finish="stop")),
+        (OpenAIResponses, {"type": "response.code_interpreter_call_code.delta"}, {"type": "response.completed"}),
+        (OpenAIResponses, {"type": "response.web_search_call.searching"}, {"type": "response.completed"}),
+    ],
+)
+async def test_work_that_nobody_hears_counts_as_progress(monkeypatch, kind, piece, last):
+    monkeypatch.setattr("longrein.models.receiving.STALL", 0)
+    reply = await read(kind, stream(*[piece] * 5, b"".join(stream(last, "[DONE]").pieces), pause=0.01))
+    assert reply.finish == ("refusal" if reply.refusal else "stop")
+
+
 async def test_a_long_healthy_stream_does_not_time_out():
     async with Server(stream(*[chunk("a")] * 60, "[DONE]", pause=0.02)) as server:
         assert (await ask(OpenAIChat("m", base_url=server.url, timeout=0.8, retries=0))).text == "a" * 60

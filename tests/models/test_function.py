@@ -1,10 +1,11 @@
 import asyncio
 import json
 import threading
+from functools import partial
 
 import pytest
 
-from longrein import Agent, Image
+from longrein import Agent, Cache, Image
 from longrein.errors import ModelError, RateLimitError
 
 
@@ -90,3 +91,32 @@ async def test_a_model_error_passes_through():
 async def test_it_must_return_text():
     with pytest.raises(ModelError, match="must return a string, not NoneType"):
         await Agent(lambda _: None).run("Hi.")
+
+
+def saying(word):
+    return lambda messages: word
+
+
+def say(word, messages):
+    return word
+
+
+class Parrot:
+    def __init__(self, word):
+        self.word = word
+
+    def __call__(self, messages):
+        return self.word
+
+
+@pytest.mark.parametrize("make", [saying, Parrot, lambda word: Parrot(word).__call__, lambda word: partial(say, word)])
+async def test_functions_of_one_name_do_not_share_cached_replies(make):
+    cache = Cache()
+    assert [(await Agent(make(word), cache=cache).run("Hi")).text for word in ("yes", "no")] == ["yes", "no"]
+
+
+async def test_a_function_keeps_its_identity_where_it_can(tmp_path):
+    assert Agent(doubling).model.info == Agent(doubling).model.info
+    await Agent(saying("recorded"), cache=Cache(tmp_path / "replies")).run("Hi")
+    replay = Agent(saying("live"), cache=Cache(tmp_path / "replies", replay=True))
+    assert (await replay.run("Hi")).text == "recorded"

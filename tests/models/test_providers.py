@@ -5,8 +5,8 @@ import pytest
 
 from longrein.errors import AuthError, UsageError
 from longrein.models import Anthropic, AzureOpenAI, Fallback, OpenAIChat, OpenAIResponses, ReAct, resolve
-from tests.models.support import ask, assert_official, every_protocol
-from tests.servers import Server, answering
+from tests.models.support import Heard, ask, assert_official, every_protocol
+from tests.servers import Server, answering, failure
 
 
 @pytest.mark.parametrize(
@@ -116,6 +116,8 @@ def test_models_that_would_reply_differently_have_different_infos(kind):
         {"extra": {"top_k": 3}},
         {"extra": {"store": None}},
         {"headers": {"x-route": "other"}},
+        {"headers": {"x-portkey-provider": "groq"}},
+        {"extra": {"logit_bias": {50256: -100}}},
         {"base_url": "http://127.0.0.1:2"},
         {"base_url": "http://127.0.0.1:1?team=a"},
     ]
@@ -130,3 +132,12 @@ def test_credentials_and_delivery_leave_the_info_alone(kind):
     settings = {"api_key": "k", "headers": {"Cookie": "c"}, "stream": True, "timeout": 1, "retries": 0, "top_p": None}
     assert kind("m", base_url="http://127.0.0.1:1?key=k", extra={"b": 2, "a": 1}, **settings).info == plain.info
     assert kind("m", base_url="http://127.0.0.1:2", extra={"a": 1, "b": 2}).info.variant == plain.info.variant
+
+
+async def test_react_passes_on_which_model_serves():
+    heard, served = Heard(), []
+    heard.served_by = served.append
+    async with Server(failure(503, "down"), answering("ok")) as server:
+        first, second = (OpenAIChat(name, base_url=server.url, retries=0) for name in "ab")
+        await ask(ReAct(Fallback(first, second)), heard=heard)
+    assert served == [ReAct(first).info, ReAct(second).info]

@@ -8,7 +8,7 @@ from longrein.models.native import join_unknown, keep_unknown
 from longrein.models.reader import arguments_text, string
 
 _KNOWN = {"index", "id", "type", "function"}
-_LONGEST_NAME = 256
+LONGEST_NAME = 256
 _ANY_INDEX = object()
 _MARKS = re.compile(r'\\.?|["{}]', re.DOTALL)
 
@@ -68,7 +68,7 @@ class Calls:
             call.id = id_
             self._newest[id_, call.index] = self._newest[id_, _ANY_INDEX] = call
         if name != call.name:
-            call.name = (call.name + name)[:_LONGEST_NAME]
+            call.name = (call.name + name)[:LONGEST_NAME]
         if arguments:
             call.arguments.pieces.append(arguments)
         if not _KNOWN.issuperset(delta):

@@ -169,8 +169,10 @@ class ChatReader(Reader):
         if refusal := delta.get("refusal"):
             self._refusal.append(refusal)
         if (legacy := delta.get("function_call")) and not delta.get("tool_calls") and any(legacy.values()):
-            self.other_pieces += self._calls.read({"function": legacy}, whole)
+            self._calls.read({"function": legacy}, whole)
         keep_unknown(self._unknown, delta, _KNOWN)
+        if not thought:
+            self.other_pieces += any(map(delta.get, delta.keys() - _USUAL))
 
     def _read_parts(self, parts: list[Part]) -> None:
         for part in parts:
@@ -187,7 +189,6 @@ class ChatReader(Reader):
         """One of OpenRouter's reasoning blocks, or a piece of one."""
         if not heard:
             self.think(detail.get("text") or detail.get("summary"))
-        self.other_pieces += 1
         last = self._details[-1] if self._details else {}
         same_block = all(last.get(name) == detail.get(name) for name in ("type", "index"))
         if not last or not same_block or "data" in detail or (last.get("signature") and detail.get("text")):

@@ -3,9 +3,11 @@
 `Chunk` takes anything. The other public ones take only what nearly all traffic is, which can be read much faster.
 """
 
-from typing import Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+
+from longrein.models.chat_calls import LONGEST_NAME
 
 Delta = TypeVar("Delta")
 
@@ -67,7 +69,7 @@ class Token(Struct, Generic[Delta], gc=False):
 
 
 class _Function(Struct, gc=False):
-    name: str
+    name: Annotated[str, Meta(min_length=1, max_length=LONGEST_NAME)]
     arguments: str
 
 

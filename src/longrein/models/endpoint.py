@@ -18,6 +18,8 @@ from longrein.models.receiving import STALL, Stalled, receive
 Key = str | Callable[[], str | Awaitable[str]]
 
 _SECRET_NAME = re.compile(r"auth|key|token|secret|cookie|sig", re.IGNORECASE)
+# Narrower, as a name such as x-portkey-provider chooses a model, and a digest shows nothing.
+_CREDENTIAL_NAME = re.compile(r"(authorization|auth|key|token|secret|cookie|sig|signature)$", re.IGNORECASE)
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
@@ -39,7 +41,7 @@ class Endpoint:
     def route(self) -> str:
         """A digest of the address, and of the headers and query that may choose a model there, without credentials."""
         named = {**self._headers, **self._url.query}
-        choices = {name: value for name, value in named.items() if not _SECRET_NAME.search(name)}
+        choices = {name: value for name, value in named.items() if not _CREDENTIAL_NAME.search(name)}
         return digest([str(self._url.with_user(None).with_query(None)), choices])
 
     def _headers_with(self, key: str) -> dict[str, str]:

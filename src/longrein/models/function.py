@@ -1,11 +1,12 @@
 """A plain function as a model."""
 
+import sys
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from longrein._workers import as_async
 from longrein.errors import ModelError, UsageError
-from longrein.messages import AssistantMessage, Content
+from longrein.messages import AssistantMessage, Content, new_id
 from longrein.models.base import Listener, ModelInfo, Request
 from longrein.models.react import TextModel
 from longrein.models.writer import chat_part
@@ -21,6 +22,8 @@ class FunctionModel(TextModel):
             raise UsageError(f"FunctionModel takes a function of messages, not a {type(function).__name__}.")
         named: Any = function if hasattr(function, "__qualname__") else type(function)
         info = ModelInfo("function", named.__name__).varied_by(named.__module__, named.__qualname__)
+        if getattr(sys.modules.get(named.__module__), named.__qualname__, None) is not function:
+            info = info.replace(route=new_id())  # closures, methods and partials can differ under one name
         super().__init__(info, repairs)
         self._call = as_async(function)
 

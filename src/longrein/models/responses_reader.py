@@ -14,6 +14,7 @@ from longrein.models.reader import Reader, arguments_text, count, string
 _BETWEEN_THOUGHTS = "\n\n"
 _THOUGHT_DELTAS = {"response.reasoning_summary_text.delta", "response.reasoning_text.delta", "response.reasoning.delta"}
 _LAST_EVENTS = {"response.completed", "response.incomplete", "response.failed", "response.cancelled", "response.done"}
+_PINGS = {"", "ping", "keepalive", "response.queued", "response.in_progress"}
 _MOST_CATCH_UPS = 50  # in mid-stream: each reads all the items so far
 _ORDINARY_FIELDS = {"type", "id", "status", "role", "content"}
 
@@ -67,8 +68,9 @@ class ResponsesReader(Reader):
     def read_event(self, event: _Event) -> None:
         kind = event.type
         if kind == "response.output_text.delta":
-            self.say(event.delta)
-        elif kind in _THOUGHT_DELTAS and event.delta:
+            return self.say(event.delta)
+        self.other_pieces += kind not in _PINGS  # the provider's own tools can work for long without a word
+        if kind in _THOUGHT_DELTAS and event.delta:
             thought = (event.output_index, event.summary_index, event.content_index)
             if thought != self._thought and self.reasoning:
                 self.think(_BETWEEN_THOUGHTS)
@@ -76,14 +78,12 @@ class ResponsesReader(Reader):
             self.think(event.delta)
         elif kind == "response.function_call_arguments.delta":
             self._arguments.setdefault(self._place(event), []).append(event.delta or "")
-            self.other_pieces += 1
         elif kind == "response.output_item.added" and event.item:
             self._position = len(self._items)
             self._items[self._place(event)] = event.item
         elif kind == "response.output_item.done" and event.item:
             self._items[self._place(event)] = event.item
             self._position = len(self._items)
-            self.other_pieces += 1
             if event.item.get("type") in ("message", "reasoning") and self._catch_ups < _MOST_CATCH_UPS:
                 self._catch_ups += 1
                 self._catch_up()

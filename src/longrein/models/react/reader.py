@@ -8,7 +8,7 @@ from typing import Any
 
 from longrein.errors import InvalidOutput, ModelError
 from longrein.messages import AssistantMessage, ToolCall, ToolSpec
-from longrein.models.base import Listener, Request
+from longrein.models.base import Listener, ModelInfo, Request
 from longrein.models.failures import is_too_deep
 from longrein.models.react.prompt import as_object, dumps
 from longrein.models.react.scanner import KEYS, Scanner
@@ -64,6 +64,9 @@ class Reader(Listener):
 
     async def ready(self) -> None:
         await self._listener.ready()
+
+    def served_by(self, info: ModelInfo) -> None:
+        self._listener.served_by(info.replace(native_tools=False))
 
     def read(self, written: AssistantMessage, *, last_chance: bool) -> AssistantMessage:
         """The reply, of which the listener has by then heard exactly the text and reasoning. Raises Malformed."""
