@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from longrein import Agent, RunContext, tool
+from longrein import Agent, RunContext, ToolError, tool
 from longrein.errors import NotCompleted, Released
 from longrein.models import OpenAIChat
 from longrein.testing import Scripted, call
@@ -189,6 +189,25 @@ async def test_resume_after_a_cancel_repeats_only_what_is_idempotent(store):
     safe.opened.set()
     result = await agent.resume("t")
     assert (outcomes(result.messages), safe.calls, risky.calls) == (["ok", "unknown"], 2, 1)
+
+
+@pytest.mark.parametrize("timeout", [None, 0.01], ids=["resumed", "timed out"])
+async def test_a_failed_second_try_leaves_the_outcome_unknown(timeout):
+    latch = Latch()
+
+    @tool(idempotent=True, timeout=timeout)
+    async def pay() -> str:
+        if latch.calls:
+            raise ToolError("In progress.")
+        return await latch.wait()
+
+    agent = Agent(Scripted(call("pay"), "done"), tools=[pay])
+    run = agent.start("go", thread="t")
+    await latch.entered.wait()
+    if timeout is None:
+        await run.cancel(grace=0)
+    result = (await agent.resume("t")).messages[2]
+    assert (result.outcome, result.text.splitlines()[1]) == ("unknown", "Error: In progress.")
 
 
 async def test_a_tool_can_cancel_its_own_run():

@@ -105,11 +105,12 @@ class Calls:
             await gate.enter()
         run.begin_graceful()
         try:
+            again = call.id in self.transcript.started and not tool.delegates
             started = ToolStarted(call.replace(native=None) if call.native else call)
             if not await self.journal.commit(started, only_if=lambda: not run.stopping):
                 raise Suspended
             with Measure(run, "tools", tool.name, call) as measure:
-                result = await invoke(tool, call, args, RunContext(run, call), self.journal.note)
+                result = await invoke(tool, call, args, RunContext(run, call), self.journal.note, in_doubt=again)
                 if result.outcome != "ok":
                     measure.error = "timeout" if result.outcome == "unknown" else "tool"
                     run.count("errors", measure.error)

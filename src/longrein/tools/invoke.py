@@ -17,6 +17,7 @@ from longrein.tools.context import RunContext
 log = logging.getLogger("longrein.tools")
 
 _FIRST_DELAY, _LONGEST_DELAY = 0.1, 10.0
+_IN_DOUBT = "Outcome unknown: an earlier try of this call may or may not have taken effect. The last try failed."
 
 
 def result_of(call: ToolCall, content: Content, outcome: Outcome = "ok") -> ToolMessage:
@@ -24,9 +25,9 @@ def result_of(call: ToolCall, content: Content, outcome: Outcome = "ok") -> Tool
 
 
 async def invoke(
-    tool: Tool, call: ToolCall, args: dict[str, Any], ctx: RunContext, on_retry: Callable[[Retry], None]
+    tool: Tool, call: ToolCall, args: dict[str, Any], ctx: RunContext, on_retry: Callable[[Retry], None], in_doubt: bool
 ) -> ToolMessage:
-    """The result is not yet cut to size."""
+    """`in_doubt` says that an earlier try may have taken effect. The result is not yet cut to size."""
     attempt = 0
     while True:
         attempt += 1
@@ -37,11 +38,11 @@ async def invoke(
             else:
                 async with timer:
                     value = await tool.invoke(args, ctx)
-            if isinstance(value, ToolMessage):
-                return value.replace(call_id=call.id, name=call.name)
-            return result_of(call, to_content(value))
+            if not isinstance(value, ToolMessage):
+                return result_of(call, to_content(value))
+            result, retries = value.replace(call_id=call.id, name=call.name), 0
         except ToolError as error:
-            return result_of(call, f"Error: {error.message}", error.outcome)
+            result, retries = result_of(call, f"Error: {error.message}", error.outcome), 0
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             task = asyncio.current_task()
             # A tool's own TaskGroup or cancelled future is its failure, and no sign that the run is stopping.
@@ -56,14 +57,18 @@ async def invoke(
                 text = f"Error: {type(error).__name__}: {error}"
                 result, retries = result_of(call, text, "error"), tool.retries
         if attempt > retries or ctx._run.stopping:
-            return result
+            break
+        in_doubt |= result.outcome == "unknown"
         delay = min(_FIRST_DELAY * 2 ** (attempt - 1), _LONGEST_DELAY)
         # The error's text stays out of the event, since an interceptor has yet to see it.
         what = "timed out" if result.outcome == "unknown" else "failed"
         on_retry(Retry(f"{tool.name} {what}", attempt, delay, "tool", call.id))
         await asyncio.sleep(delay)
         if ctx._run.stopping:
-            return result
+            break
+    if in_doubt and result.outcome == "error":  # a plain error would invite the model to do it twice
+        return result.with_text(f"{_IN_DOUBT}\n{result.text}").replace(outcome="unknown")
+    return result
 
 
 def to_content(value: Any) -> Content:
