@@ -10,7 +10,6 @@ import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from longrein import _json
@@ -234,7 +233,7 @@ class SqlStore(ABC):
         return self._workers.run(self._transact, None, lambda db: list(self._do(db, sql, *values).fetchall()))
 
     def _write(self, work: Callable[[Connection], T]) -> Awaitable[T]:
-        return self._workers.run(partial(self._transact, self.begin_write, work))
+        return self._workers.run(self._transact, self.begin_write, work)
 
     def _transact(self, begin: str | None, work: Callable[[Connection], T]) -> T:
         """Runs in a worker thread."""
