@@ -16,13 +16,11 @@ from longrein.events import Event, RunEnded, RunStarted
 from longrein.server.service import Service
 from longrein.server.tails import Tail
 from longrein.threads import Page
-from longrein.threads.edits import UNFINISHED
+from longrein.threads.store import GOING, UNFINISHED
 from longrein.threads.watch import Watch
 
 T = TypeVar("T")
 
-#: The statuses of a run that will go on by itself.
-GOING = "running", "queued", "crashed"
 HEARTBEAT_SECONDS = 15.0
 _CRASHED_POLL_SECONDS = 0.25
 _CHUNK_BYTES = 1 << 16

@@ -24,12 +24,12 @@ from longrein.temporal.client import Temporal, check_store
 from longrein.temporal.workflow import HEARTBEAT_SECONDS, NAME, RunWorkflow
 from longrein.threads import Store, ThreadInfo, edits
 from longrein.threads.reading import Reading, look_up, not_found, until_released
+from longrein.threads.store import GOING, UNHELD
 
 log = logging.getLogger("longrein.temporal")
 
 #: After so many, an error that might have passed fails the run.
 ATTEMPTS = 10
-_GOING = "queued", "crashed", "running"
 
 
 class Worker:
@@ -124,7 +124,7 @@ class Worker:
             raise UsageError(f"The worker serves {', '.join(self._runners)}, and not {job.runner!r}.")
         if attempt > MOST_CRASHES:
             await _end_if_deadly(root.store, job.thread)
-        if job.via and (info := await look_up(root.store, job.thread, None)) and info.status not in _GOING:
+        if job.via and (info := await look_up(root.store, job.thread, None)) and info.status not in GOING:
             return info.status  # a worker that wakes may hold a job that is done, and whose parent has moved on
         runner, name, above = await self._find(root, job)
         run = Execution(
@@ -177,9 +177,9 @@ class Worker:
         with contextlib.suppress(StoreError):
             for store in dict.fromkeys(runner.store for runner in ([root] if root else self._runners.values())):
                 if info := await look_up(store, job.thread, None):
-                    if info.status in ("queued", "crashed") and hopeless:
+                    if info.status in UNHELD and hopeless:
                         return await edits.end(store, info, ending(error))
-                    return info.status not in _GOING
+                    return info.status not in GOING
             return hopeless
         return False
 

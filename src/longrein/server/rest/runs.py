@@ -7,13 +7,13 @@ from msgspec import Meta, Struct
 from longrein.events import RunStarted
 from longrein.messages import Image, Pending, Usage
 from longrein.runs import Run, Runner
-from longrein.runs.claim import DEFAULT_GRACE, IfBusy, IfPaused
+from longrein.runs.claim import IfBusy, IfPaused
 from longrein.server.operations import Body, Call, Operations
 from longrein.server.refusals import Refusal
 from longrein.server.service import MOST_WAITING, with_code
 from longrein.server.streams import EventStream, follow, messages
 from longrein.server.tails import Tail
-from longrein.threads.edits import Stopped
+from longrein.threads.edits import DEFAULT_GRACE, Stopped
 from longrein.threads.store import ALL
 
 api = Operations()
