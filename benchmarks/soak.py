@@ -12,6 +12,7 @@ import asyncio
 import gc
 import logging
 import multiprocessing
+import os
 import socket
 import subprocess
 import sys
@@ -19,7 +20,7 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import aiohttp
 import psutil
@@ -49,7 +50,7 @@ def sample() -> Sample:
     blocks = sys.getallocatedblocks()
     objects, process = gc.get_objects(), psutil.Process()
     tasks = sum(type(each) is asyncio.Task for each in objects)  # of every loop, and finished ones too
-    descriptors = process.num_handles() if sys.platform == "win32" else process.num_fds()
+    descriptors = getattr(process, "num_handles" if sys.platform == "win32" else "num_fds")()
     return Sample(process.memory_info().rss >> 20, blocks, len(objects), tasks, process.num_threads(), descriptors)
 
 
@@ -65,32 +66,49 @@ def growth(samples: list[Sample], runs: int) -> list[str]:
     return complaints
 
 
+def whereabouts(task: "asyncio.Task[Any]") -> str:
+    steps = []
+    waiting: Any = task.get_coro()
+    while frame := getattr(waiting, "cr_frame", None):
+        steps.append(f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}")
+        waiting = waiting.cr_await
+    return f"{task.get_name()}, cancelled {task.cancelling()} times: {' > '.join(steps)}"
+
+
 async def measure(options: argparse.Namespace) -> list[str]:
     places = {"sqlite": str(options.folder / "soak.db")} | ({"postgres": options.postgres} if options.postgres else {})
     keep = min(1000, options.runs // 20)  # the default, unless the warm-up is too short to reach it
     mix = Mix(options.provider, places, options.seed, keep)
     counts: Counter[str] = Counter()
     complaints: list[str] = []
+    hung: list[object] = []
 
     async def play(runs: range) -> Sample:
         numbers = iter(runs)
 
         async def caller() -> None:
             for number in numbers:
-                try:
-                    async with asyncio.timeout(PATIENCE):
-                        labels, complaint = await mix.play(number)
-                except TimeoutError:
-                    print(f"FAILED: run {number} hangs.", flush=True)
-                    raise
+                playing = asyncio.create_task(mix.play(number), name=f"run {number}")
+                if not (await asyncio.wait([playing], timeout=PATIENCE))[0]:
+                    hung.append(playing)
+                    continue
+                labels, complaint = playing.result()
                 counts.update(labels)
                 if complaint:
                     complaints.append(complaint)
 
         await asyncio.gather(*(caller() for _ in range(options.at_once)))
-        async with asyncio.timeout(PATIENCE):
-            while mix.busy():
-                await asyncio.sleep(0.05)
+        deadline = time.monotonic() + PATIENCE
+        while mix.busy() and not hung and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+        if hung or mix.busy():
+            print(
+                "FAILED: a run hangs. These tasks are left:",
+                *map(whereabouts, asyncio.all_tasks()),
+                sep="\n",
+                flush=True,
+            )
+            os._exit(1)  # an orderly exit would wait for them
         async with aiohttp.request("DELETE", f"{options.provider}/idle", raise_for_status=True):
             pass
         await asyncio.sleep(0.2)  # for each loop to see them close

@@ -146,7 +146,7 @@ PROTOCOLS: dict[str, type[Chat | Responses | Messages]] = {
 
 def serve(sock: socket.socket) -> None:
     failed: Counter[int] = Counter()
-    idle: set[web.RequestHandler[Any]] = set()
+    idle: set[web.RequestHandler] = set()
 
     async def answer(http: web.Request) -> web.StreamResponse:
         raw = await http.text()
@@ -188,10 +188,10 @@ def serve(sock: socket.socket) -> None:
         return response
 
     @web.middleware
-    async def track(http: web.Request, handler: Handler) -> web.StreamResponse:
-        idle.discard(http.protocol)
-        response = await handler(http)
-        idle.add(http.protocol)
+    async def track(request: web.Request, handler: Handler) -> web.StreamResponse:
+        idle.discard(request.protocol)
+        response = await handler(request)
+        idle.add(request.protocol)
         return response
 
     async def close_idle(http: web.Request) -> web.Response:
