@@ -15,7 +15,8 @@ from longrein.mcp import McpServer
 from .stand_in import StandIn
 
 INSTRUCTIONS = """Use only the library's documents, and what other members found in them. Read a document before you
-cite it. After each claim, put its document's name in square brackets. Say so if the documents do not answer."""
+cite it. After each claim, put its document's name in square brackets. Say so if the documents do not answer.
+A plan has a few researchers, each on one part of the question, and then one writer who depends on them all."""
 
 
 def show(text: str, file: TextIO = sys.stderr) -> None:
