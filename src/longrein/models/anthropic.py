@@ -1,10 +1,8 @@
 """Anthropic's Messages API."""
 
 import base64
-import os
 import re
 import urllib.parse
-from collections.abc import Mapping
 from typing import Any, ClassVar, Unpack
 
 from yarl import URL
@@ -13,7 +11,6 @@ from longrein.messages import AssistantMessage, Image, ToolCall, ToolMessage, To
 from longrein.models import native, schemas
 from longrein.models.anthropic_reader import AnthropicReader
 from longrein.models.base import Listener, Request
-from longrein.models.endpoint import Key
 from longrein.models.failures import is_too_deep
 from longrein.models.http import SCHEMA_REJECTED, UNSUPPORTED, HttpModel, Settings
 from longrein.models.providers import ANTHROPIC
@@ -88,9 +85,12 @@ class Anthropic(HttpModel):
     protocol = "anthropic"
     path = "v1/messages"
     providers = (ANTHROPIC,)
+    key_header, token_variable = "x-api-key", "ANTHROPIC_AUTH_TOKEN"
+    field_names: ClassVar = {"temperature": "temperature", "top_p": "top_p", "stop": "stop_sequences"}
+    no_calls: ClassVar = {"type": "none"}
     reader = AnthropicReader
     writer = AnthropicWriter
-    concessions: ClassVar[Mapping[str, str]] = {
+    concessions: ClassVar = {
         "schema": rf"{SCHEMA_REJECTED}|schema is too complex|output_config: extra",
         "no automatic caching": rf"^(?=.*({UNSUPPORTED}|maximum of)).*cache_control",
         "plain history": r"invalid .?(signature|data).? in|thinking.*cannot be modified",
@@ -99,8 +99,9 @@ class Anthropic(HttpModel):
     def __init__(
         self, model: str, *, base_url: str | None = None, cache: bool = True, **settings: Unpack[Settings]
     ) -> None:
-        self._caches = cache
         super().__init__(model, base_url=base_url, **settings)
+        self._caches = cache
+        self._must_stream = self._fields["max_tokens"] > LONGEST_WHOLE_REPLY
 
     async def _attempt(self, request: Request, listener: Listener) -> AssistantMessage:
         reader = AnthropicReader(request, listener, self.info.name, self._origin)
@@ -113,10 +114,8 @@ class Anthropic(HttpModel):
         return reply.replace(finish="length") if reader.paused else reply
 
     def _own_fields(self) -> Item:
-        self._lacks("seed")
-        get = self._settings.get
-        fields: Item = {"temperature": get("temperature"), "top_p": get("top_p"), "stop_sequences": self._stop()}
-        reasoning, budget = get("reasoning"), 0
+        fields = super()._own_fields()
+        reasoning, budget = self._settings.get("reasoning"), 0
         if reasoning in ("none", 0):
             fields["thinking"] = {"type": "disabled"}
         elif isinstance(reasoning, int):
@@ -124,23 +123,15 @@ class Anthropic(HttpModel):
         elif reasoning:
             fields["thinking"] = {"type": "adaptive", "display": "summarized"}
             fields["output_config"] = {"effort": reasoning}
-        return {"max_tokens": get("max_tokens") or DEFAULT_MAX_TOKENS + budget, **fields}
+        return {"max_tokens": self._settings.get("max_tokens") or DEFAULT_MAX_TOKENS + budget, **fields}
 
     def _own_headers(self) -> dict[str, str]:
         # The newer version rejects sampling settings, and other servers may not know it.
-        fields = {*self._fields, *(self._settings.get("extra") or ())}
-        newest = self._host == _OWN_HOST and not fields & {"temperature", "top_p", "top_k"}
+        newest = self._host == _OWN_HOST and not {*self._fields, *self._extra} & {"temperature", "top_p", "top_k"}
         return {"anthropic-version": "2026-10-21" if newest else "2023-06-01"}
-
-    def _key_header(self, key: Key | None) -> str:
-        return "authorization" if callable(key) or key == os.environ.get("ANTHROPIC_AUTH_TOKEN") else "x-api-key"
 
     def _url(self, base: URL) -> URL:
         return super()._url(base.with_path(base.path.removesuffix("/v1"), keep_query=True))
-
-    def _streams(self, request: Request) -> bool:
-        advised = self._settings.get("stream") is None and self._fields["max_tokens"] > LONGEST_WHOLE_REPLY
-        return advised or super()._streams(request)
 
     def _calls_despite_schema(self) -> bool:
         return self._host == _OWN_HOST
@@ -155,20 +146,17 @@ class Anthropic(HttpModel):
         if self._caches and "no automatic caching" not in writer.concessions:
             body["cache_control"] = _CACHED
         if prompt := writer.system_prompt(request.instructions):
-            mark = (self._settings.get("extra") or {}).get("cache_control") or _CACHED  # their lifetimes must agree
+            mark = self._extra.get("cache_control") or _CACHED  # their lifetimes must agree
             body["system"] = [_block(prompt) | ({"cache_control": mark} if self._caches else {})]
         if writer.container:
             body["container"] = writer.container
         if schema := self._schema(request, writer, schemas.for_anthropic):
             output_format = {"type": "json_schema", "schema": schema}
             body["output_config"] = {**body.get("output_config", {}), "format": output_format}
-        if request.tools:
-            if request.final:
-                body["tool_choice"] = {"type": "none"}
-        elif writer.called and not (self._settings.get("extra") or {}).get("tools"):
+        if writer.called and not request.tools and not self._extra.get("tools"):
             # Some hosts reject a history with calls unless the request has tools.
             body["tools"] = [{"name": name, "input_schema": {"type": "object"}} for name in writer.called]
-            body["tool_choice"] = {"type": "none"}
+            body["tool_choice"] = self.no_calls
 
 
 def _input(call: ToolCall) -> Item:

@@ -4,11 +4,11 @@ import contextlib
 from typing import Any
 
 import msgspec
+from msgspec import field
 
 from longrein import _json
 from longrein.errors import ProviderError
 from longrein.messages import AssistantMessage, Finish, ToolCall, Usage
-from longrein.models.base import Listener, Request
 from longrein.models.failures import Reported
 from longrein.models.native import Packer, Part
 from longrein.models.reader import Reader, arguments_text, count, string
@@ -41,14 +41,12 @@ class _Block:
 class AnthropicReader(Reader):
     decoder = msgspec.json.Decoder(_Event)
 
-    def __init__(self, request: Request, listener: Listener, model: str, origin: str) -> None:
-        super().__init__(request, listener, model, origin)
-        self.paused = False
-        self._blocks: list[_Block] = []
-        self._open: dict[int, _Block] = {}
-        self._counts: dict[str, Any] = {}
-        self._earlier_usage = Usage()
-        self._container = None
+    paused: bool = False
+    _blocks: list[_Block] = field(default_factory=list)
+    _open: dict[int, _Block] = field(default_factory=dict)
+    _counts: dict[str, Any] = field(default_factory=dict)
+    _earlier_usage: Usage = Usage()
+    _container: str | None = None
 
     def resume(self) -> None:
         """Gets ready for the continuation of a paused turn."""
@@ -111,10 +109,10 @@ class AnthropicReader(Reader):
     def _read_status(self, status: dict[str, Any], usage: dict[str, Any] | None) -> None:
         counts = self._counts
         counts.update((name, n) for name, n in (usage or {}).items() if n)
-        read, written = count(counts, "cache_read_input_tokens"), count(counts, "cache_creation_input_tokens")
-        thinking = count(counts.get("output_tokens_details"), "thinking_tokens")
-        sent = count(counts, "input_tokens") + read + written
-        self.usage = self._earlier_usage + Usage(sent, count(counts, "output_tokens"), read, written, thinking)
+        read, written = count(counts.get("cache_read_input_tokens")), count(counts.get("cache_creation_input_tokens"))
+        thinking = count(counts.get("output_tokens_details", {}).get("thinking_tokens"))
+        sent = count(counts.get("input_tokens")) + read + written
+        self.usage = self._earlier_usage + Usage(sent, count(counts.get("output_tokens")), read, written, thinking)
         self._container = (status.get("container") or {}).get("id") or self._container
         if reason := status.get("stop_reason"):
             if reason == "schema_enforcement_failed":

@@ -9,7 +9,6 @@ from yarl import URL
 
 from longrein.errors import UsageError
 from longrein.models.chat import OpenAIChat
-from longrein.models.endpoint import Key
 from longrein.models.http import Settings
 from longrein.models.providers import AZURE, Provider
 
@@ -23,6 +22,7 @@ class AzureOpenAI(OpenAIChat):
     """
 
     providers = (AZURE,)
+    key_header, token_variable = "api-key", "AZURE_OPENAI_AD_TOKEN"
 
     def __init__(
         self,
@@ -54,9 +54,6 @@ class AzureOpenAI(OpenAIChat):
         if self._api_version == "preview":
             return (root / "v1" / self.path).with_query({"api-version": "preview"})
         return (root / "deployments" / self.info.name / self.path).with_query({"api-version": self._api_version})
-
-    def _key_header(self, key: Key | None) -> str:
-        return "authorization" if callable(key) or key == os.environ.get("AZURE_OPENAI_AD_TOKEN") else "api-key"
 
     def _is_openai(self) -> bool:
         return True

@@ -1,10 +1,10 @@
 """OpenAI's Chat Completions API, and the servers that imitate it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, ClassVar, Unpack
 
-from longrein.messages import AssistantMessage, Image, Message, SystemMessage, ToolMessage, ToolSpec, UserMessage
+from longrein.messages import AssistantMessage, SystemMessage, ToolMessage, ToolSpec, UserMessage
 from longrein.models import native, schemas
 from longrein.models.base import Request
 from longrein.models.chat_reader import ChatReader
@@ -21,32 +21,21 @@ _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_sig
 class ChatWriter(Writer):
     def __init__(self, origin: str, concessions: frozenset[str]) -> None:
         super().__init__(origin, concessions)
-        self._images: list[str | Image] = []
         if "nine-character ids" in concessions:
             self.valid_id = re.compile(r"[A-Za-z0-9]{9}")
 
-    def write(self, messages: Sequence[Message]) -> list[Any]:
-        items = super().write(messages)
-        if self._images:
-            self._show_images()
-            return super().write(messages)
-        return items
-
     def system(self, message: SystemMessage) -> None:
-        self._show_images()
         if "one system message" in self.concessions or message.images:
             super().system(message)
         else:
             self.add({"role": "system", "content": message.text})
 
     def user(self, message: UserMessage) -> None:
-        self._show_images()
         if "alternating roles" in self.concessions and self.last.get("role") == "tool":
             self.add({"role": "assistant", "content": "OK."})
         self._add_turn("user", content_of(message, chat_part))
 
     def assistant(self, message: AssistantMessage) -> None:
-        self._show_images()
         text = message.text or message.refusal
         if not message.calls and not text.strip():
             return
@@ -73,17 +62,7 @@ class ChatWriter(Writer):
         self.add(item)
 
     def result(self, message: ToolMessage, call_id: str) -> None:
-        text = message.text
-        if images := message.images:
-            self._images += [f"The images from call {call_id} of {message.name or 'the tool'}:", *images]
-            text = text or "The images follow."
-        self.add({"role": "tool", "tool_call_id": call_id, "content": text})
-
-    def _show_images(self) -> None:
-        """A tool message cannot carry images, so they follow the last result as a user message."""
-        if self._images:
-            parts, self._images = tuple(self._images), []
-            self.user(UserMessage(parts))
+        self.add({"role": "tool", "tool_call_id": call_id, "content": self.text_alone(message, call_id)})
 
     def _add_turn(self, role: str, content: str | list[Item]) -> None:
         if "alternating roles" not in self.concessions or self.last.get("role") != role:
@@ -105,9 +84,11 @@ class OpenAIChat(HttpModel):
 
     protocol = "chat"
     path = "chat/completions"
+    field_names: ClassVar = {name: name for name in ("temperature", "top_p", "stop", "seed")}
+    field_names["reasoning"] = "reasoning_effort"
     reader = ChatReader
     writer = ChatWriter
-    concessions: ClassVar[Mapping[str, str]] = {
+    concessions: ClassVar = {
         "schema": SCHEMA_REJECTED,
         "no stream_options": r"stream_options|include_usage",
         "other max_tokens": rf"^(?=.*({UNSUPPORTED})).*max_completion_tokens",
@@ -122,16 +103,6 @@ class OpenAIChat(HttpModel):
         super().__init__(model, base_url=base_url, **settings)
         if _MISTRAL.search(f"{self._host} {model}"):  # its rules follow its tokenizer to any server
             self._conceded |= {"one system message", "alternating roles", "nine-character ids"}
-
-    def _own_fields(self) -> Item:
-        get = self._settings.get
-        return {
-            "temperature": get("temperature"),
-            "top_p": get("top_p"),
-            "stop": self._stop(),
-            "seed": get("seed"),
-            "reasoning_effort": get("reasoning"),
-        }
 
     def _tool(self, tool: ToolSpec, parameters: dict[str, Any]) -> Item:
         function = {"name": tool.name, "description": tool.description, "parameters": parameters}
@@ -149,8 +120,6 @@ class OpenAIChat(HttpModel):
             body["max_completion_tokens" if new_name else "max_tokens"] = limit
         if schema := self._schema(request, writer, schemas.for_openai):
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        if request.final and request.tools:
-            body["tool_choice"] = "none"
 
     def _concessions(self, request: Request) -> Mapping[str, str]:
         """A server may reject a field that it wrote itself."""

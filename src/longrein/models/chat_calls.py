@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from msgspec import Struct, field
+
 from longrein.messages import ToolCall, ToolSpec
 from longrein.models.native import join_unknown, keep_unknown
 from longrein.models.reader import arguments_text, string
@@ -13,15 +15,15 @@ _ANY_INDEX = object()
 _MARKS = re.compile(r'\\.?|["{}]', re.DOTALL)
 
 
-class _Arguments:
+class _Arguments(Struct):
     """JSON text that arrives in pieces."""
 
-    _looked_at = _depth = 0
-    _opened = _in_string = False
-    _escape = ""
-
-    def __init__(self) -> None:
-        self.pieces: list[str] = []
+    pieces: list[str] = []
+    _looked_at: int = 0
+    _depth: int = 0
+    _opened: bool = False
+    _in_string: bool = False
+    _escape: str = ""
 
     def is_whole(self) -> bool:
         """Whether its braces have closed. Each character is looked at once, however often this is asked."""
@@ -38,27 +40,25 @@ class _Arguments:
         return self._opened and not self._depth
 
 
-class _Call:
-    id = name = ""
+class _Call(Struct):
+    index: Any
+    id: str = ""
+    name: str = ""
+    arguments: _Arguments = field(default_factory=_Arguments)
+    unknown: dict[str, list[Any]] = {}
 
-    def __init__(self, index: Any) -> None:
-        self.index, self.arguments = index, _Arguments()
-        self.unknown: dict[str, list[Any]] = {}
 
+class Calls(Struct):
+    _calls: list[_Call] = []
+    #: The newest call with an id and an index. An empty id stands for any.
+    _newest: dict[tuple[str, Any], _Call] = {}
 
-class Calls:
-    def __init__(self, offered: tuple[ToolSpec, ...]) -> None:
-        self._offered = offered
-        self._calls: list[_Call] = []
-        #: The newest call with an id and an index. An empty id stands for any.
-        self._newest: dict[tuple[str, Any], _Call] = {}
-
-    def read(self, delta: dict[str, Any], whole: bool) -> bool:
+    def read(self, delta: dict[str, Any], whole: bool, offered: tuple[ToolSpec, ...]) -> bool:
         """Returns whether the delta said anything."""
         function = delta.get("function") or {}
         index, id_, name = delta.get("index"), str(delta.get("id") or ""), string(function.get("name"))
         arguments = arguments_text(function.get("arguments"))
-        call = self._continued(index, id_, name, arguments) if self._calls and not whole else None
+        call = self._continued(index, id_, name, arguments, offered) if self._calls and not whole else None
         if call is None:
             call = self._newest["", index] = _Call(index)
             self._calls.append(call)
@@ -83,7 +83,9 @@ class Calls:
         call.arguments.pieces.append(arguments)
         return True
 
-    def _continued(self, index: Any, id_: str, name: str, arguments: str) -> _Call | None:
+    def _continued(
+        self, index: Any, id_: str, name: str, arguments: str, offered: tuple[ToolSpec, ...]
+    ) -> _Call | None:
         """The call that a delta adds to, or None if it starts one. No single field can be trusted to tell."""
         same_id = self._newest.get((id_, _ANY_INDEX))
         same_index = self._newest.get((id_ if same_id else "", index))
@@ -98,7 +100,7 @@ class Calls:
         elif not call.name:
             starts = False
         elif name != call.name:  # unless the name itself comes in pieces
-            starts = bool(so_far.pieces) or not (same_id or any(t.name == call.name + name for t in self._offered))
+            starts = bool(so_far.pieces) or not (same_id or any(t.name == call.name + name for t in offered))
         elif arguments[:1] == "{":  # unless the same call is being sent again
             starts = so_far.is_whole() and not (same_id and "".join(so_far.pieces) in (arguments, "{}"))
         else:

@@ -4,10 +4,10 @@ import re
 from typing import Any
 
 import msgspec
+from msgspec import field
 
 from longrein.errors import ProviderError
 from longrein.messages import AssistantMessage, Finish, ToolCall, Usage
-from longrein.models.base import Listener, Request
 from longrein.models.chat_calls import Calls
 from longrein.models.chat_shapes import Arguments, Chunk, PlainReply, Text, Token
 from longrein.models.failures import Reported
@@ -43,16 +43,15 @@ _PLAIN_REPLY = msgspec.json.Decoder(PlainReply)
 class ChatReader(Reader):
     decoder = msgspec.json.Decoder(Chunk)
 
-    _reasoning_field = ""
-    _started = _in_plain_text = _in_arguments = False
+    _calls: Calls = field(default_factory=Calls)
     _plain_calls: list[ToolCall] | None = None
-
-    def __init__(self, request: Request, listener: Listener, model: str, origin: str) -> None:
-        super().__init__(request, listener, model, origin)
-        self._calls = Calls(request.tools)
-        self._details: list[Part] = []
-        self._refusal: list[str] = []
-        self._unknown: dict[str, list[Any]] = {}
+    _details: list[Part] = field(default_factory=list)
+    _unknown: dict[str, list[Any]] = field(default_factory=dict)
+    _refusal: list[str] = field(default_factory=list)
+    _reasoning_field: str = ""
+    _started: bool = False
+    _in_plain_text: bool = False
+    _in_arguments: bool = False
 
     def read_whole(self, body: bytes) -> None:
         try:
@@ -155,13 +154,13 @@ class ChatReader(Reader):
         elif content:
             self._read_parts(content)
         for call in delta.get("tool_calls") or ():
-            self.other_pieces += self._calls.read(call, whole)
+            self.other_pieces += self._calls.read(call, whole, self.request.tools)
 
     def _read_unusual(self, delta: dict[str, Any], whole: bool) -> None:
         thought = None
-        for field in _REASONING_FIELDS:  # a server that has two of them says the same in both
-            if type(delta.get(field)) is str and (thought := delta[field]):
-                self._reasoning_field = field
+        for name in _REASONING_FIELDS:  # a server that has two of them says the same in both
+            if type(delta.get(name)) is str and (thought := delta[name]):
+                self._reasoning_field = name
                 self.think(thought)
                 break
         for detail in delta.get("reasoning_details") or ():
@@ -169,7 +168,7 @@ class ChatReader(Reader):
         if refusal := delta.get("refusal"):
             self._refusal.append(refusal)
         if (legacy := delta.get("function_call")) and not delta.get("tool_calls") and any(legacy.values()):
-            self._calls.read({"function": legacy}, whole)
+            self._calls.read({"function": legacy}, whole, self.request.tools)
         keep_unknown(self._unknown, delta, _KNOWN)
         if not thought:
             self.other_pieces += any(map(delta.get, delta.keys() - _USUAL))
@@ -216,10 +215,10 @@ class ChatReader(Reader):
 
 
 def _usage(usage: dict[str, Any]) -> Usage:
-    prompt, completion = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
-    reasoning = count(usage.get("completion_tokens_details"), "reasoning_tokens")
-    if reasoning and count(usage, "total_tokens") == prompt + completion + reasoning:  # xAI counts it apart
+    prompt, completion = count(usage.get("prompt_tokens")), count(usage.get("completion_tokens"))
+    sent, written = usage.get("prompt_tokens_details") or {}, usage.get("completion_tokens_details") or {}
+    reasoning = count(written.get("reasoning_tokens"))
+    if reasoning and usage.get("total_tokens") == prompt + completion + reasoning:  # xAI counts it apart
         completion += reasoning
-    details = usage.get("prompt_tokens_details")
-    cached = count(details, "cached_tokens") or count(usage, "prompt_cache_hit_tokens") or count(usage, "cached_tokens")
-    return Usage(prompt, completion, cached, count(details, "cache_write_tokens"), reasoning)
+    cached = count(sent.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens"))
+    return Usage(prompt, completion, cached, count(sent.get("cache_write_tokens")), reasoning)

@@ -6,10 +6,10 @@ from typing import Any
 
 from longrein._workers import as_async
 from longrein.errors import ModelError, UsageError
-from longrein.messages import AssistantMessage, Content, new_id
+from longrein.messages import AssistantMessage, new_id
 from longrein.models.base import Listener, ModelInfo, Request
 from longrein.models.react import TextModel
-from longrein.models.writer import chat_part
+from longrein.models.writer import chat_part, content_of
 
 ChatFunction = Callable[[list[dict[str, Any]]], str | Awaitable[str]]
 
@@ -29,7 +29,7 @@ class FunctionModel(TextModel):
 
     async def _write(self, chat: Request, request: Request, listener: Listener) -> AssistantMessage:
         # New dicts every time, as the function may keep or change them.
-        messages = [{"role": message.role, "content": _content(message.content)} for message in chat.messages]
+        messages = [{"role": message.role, "content": content_of(message, chat_part)} for message in chat.messages]
         if chat.instructions:
             messages.insert(0, {"role": "system", "content": chat.instructions})
         try:
@@ -41,13 +41,3 @@ class FunctionModel(TextModel):
         if not isinstance(text, str):
             raise ModelError(f"The model function {self.info.name} must return a string, not {type(text).__name__}.")
         return AssistantMessage(text)
-
-
-def _content(content: Content) -> str | list[dict[str, Any]]:
-    """Text, or the parts of Chat Completions where there are images."""
-    if isinstance(content, str):
-        return content
-    texts = [part for part in content if isinstance(part, str)]
-    if len(texts) == len(content):
-        return "\n".join(texts)
-    return list(map(chat_part, content))

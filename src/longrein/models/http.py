@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -66,13 +67,24 @@ class HttpModel(ABC):
     path: ClassVar[str]
     #: Its own provider first, then the others that speak its protocol.
     providers: ClassVar[tuple[Provider, ...]] = (OPENAI, *COMPATIBLE.values())
+    #: Where an API key goes. A token, from a function or from this variable, always goes in `authorization`.
+    key_header: ClassVar[str] = "authorization"
+    token_variable: ClassVar[str] = ""
+    #: The settings that go into the body as they are, and their names there.
+    field_names: ClassVar[Mapping[str, str]]
+    #: The `tool_choice` that forbids calls.
+    no_calls: ClassVar[Any] = "none"
     reader: ClassVar[type[Reader]]
     writer: ClassVar[type[Writer]]
     #: What a request can do without, and how a server words its complaint about each.
     concessions: ClassVar[Mapping[str, str]]
+    #: Its replies may be too long to wait for whole.
+    _must_stream = False
 
     def __init__(self, model: str, *, base_url: str | None = None, **settings: Unpack[Settings]) -> None:
-        _check(model, settings)
+        self._check(model, settings)
+        stop = settings.get("stop")
+        settings["stop"] = None if not stop else [stop] if isinstance(stop, str) else list(stop)
         address = (base_url or self.providers[0].address).rstrip("/")
         base = http_url(address, "base_url")
         owners = [provider for provider in self.providers if self._owns(provider, address)]
@@ -85,26 +97,27 @@ class HttpModel(ABC):
         self._missing_key = provider if hosted and not key and not settings.get("headers") else None
 
         self.info = ModelInfo((provider or self.providers[0]).name, model)
-        self._settings = settings
+        self._settings: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
+        self._extra = self._settings.get("extra") or {}
         self._host = base.host or ""
         self._origin = f"{self.protocol}:{base.host_port_subcomponent}"
-        self._retries = 3 if (retries := settings.get("retries")) is None else retries
-        self._fields = {name: value for name, value in self._own_fields().items() if value is not None}
+        self._retries = self._settings.get("retries", 3)
+        self._fields = self._own_fields()
         self._conceded = frozenset(["schema"] if settings.get("native_output") is False else [])
         self._cache: dict[int, tuple[object, Any]] = {}
         self._endpoint = Endpoint(
             self._url(base),
             provider.name if provider else self._host,
             key,
-            self._key_header(key),
-            {**self._own_headers(), **(settings.get("headers") or {})},
+            "authorization" if callable(key) or key == os.environ.get(self.token_variable) else self.key_header,
+            {**self._own_headers(), **self._settings.get("headers", {})},
         )
-        shaping = {name: value for name in _SHAPING if (value := settings.get(name)) is not None}
+        shaping = {name: value for name, value in self._settings.items() if name in _SHAPING}
         try:
-            extra = dict((settings.get("extra") or {}).items())
-            self.info = self.info.varied_by(self.protocol, shaping, extra).replace(route=self._endpoint.route())
-        except (TypeError, AttributeError) as error:
+            self.info = self.info.varied_by(self.protocol, shaping, {**self._extra})
+        except TypeError as error:
             raise UsageError(f"Settings must be JSON values, and extra a JSON object: {error}") from None
+        self.info = self.info.replace(route=self._endpoint.route())
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.info.name!r}, host={self._host!r})"
@@ -134,8 +147,8 @@ class HttpModel(ABC):
 
     async def _ask(self, request: Request, reader: Reader) -> AssistantMessage:
         """Sends the request, and again without anything optional that the server names in a rejection."""
-        stream = self._streams(request)
-        patience = self._settings.get("timeout") or (STREAM_PATIENCE if stream else WHOLE_REPLY_PATIENCE)
+        stream = self._settings.get("stream", request.stream or self._must_stream)
+        patience = self._settings.get("timeout", STREAM_PATIENCE if stream else WHOLE_REPLY_PATIENCE)
         writer: Writer = request.memo.get(self) or self.writer(self._origin, self._conceded)
         body = self._encode(request, writer, stream)
         lasting: set[str] = set()
@@ -164,8 +177,10 @@ class HttpModel(ABC):
             body["stream"] = True
         if request.tools:
             body["tools"] = self._cached(request.tools, self._encode_tools)
+            if request.final:
+                body["tool_choice"] = self.no_calls
         self._complete(body, request, writer)
-        if extra := self._settings.get("extra"):
+        if extra := self._extra:
             own_tools = body.get("tools", [])
             body = _merged(body, extra)
             if extra.get("tools") and request.tools:
@@ -201,18 +216,11 @@ class HttpModel(ABC):
     def _is_openai(self) -> bool:
         return self._host.endswith((".openai.com", ".openai.azure.com"))
 
-    def _streams(self, request: Request) -> bool:
-        forced = self._settings.get("stream")
-        return request.stream if forced is None else forced
-
     def _owns(self, provider: Provider, address: str) -> bool:
         return address.removesuffix("/v1") == provider.address.removesuffix("/v1")
 
     def _url(self, base: URL) -> URL:
         return (base / self.path).with_query(base.query)
-
-    def _key_header(self, key: Key | None) -> str:
-        return "authorization"
 
     def _own_headers(self) -> dict[str, str]:
         return {}
@@ -220,18 +228,22 @@ class HttpModel(ABC):
     def _concessions(self, request: Request) -> Mapping[str, str]:
         return self.concessions
 
-    def _stop(self) -> list[str] | None:
-        stop = self._settings.get("stop")
-        return None if not stop else [stop] if isinstance(stop, str) else list(stop)
-
-    def _lacks(self, *names: str) -> None:
-        for name in names:
-            if self._settings.get(name) is not None:
-                raise UsageError(f"{type(self).__name__} has no {name}=, because its API has none.")
-
-    @abstractmethod
     def _own_fields(self) -> Item:
         """The settings as fields of the body."""
+        return {field: self._settings[name] for name, field in self.field_names.items() if name in self._settings}
+
+    def _check(self, model: str, settings: Settings) -> None:
+        if not isinstance(model, str) or not model.strip():
+            raise UsageError("The first argument is the model's name.")
+        refuse_unknown("A model", settings, Settings.__annotations__)
+        for name in ("stop", "seed"):
+            if settings.get(name) is not None and name not in self.field_names:
+                raise UsageError(f"{type(self).__name__} has no {name}=, because its API has none.")
+        timeout = settings.get("timeout")
+        if (settings.get("retries") or 0) < 0 or (timeout is not None and not timeout > 0):
+            raise UsageError("timeout must be above 0, and retries at least 0.")
+        if isinstance(settings.get("reasoning"), bool):
+            raise UsageError('reasoning is an effort, such as "low", "high" or "none".')
 
     @abstractmethod
     def _tool(self, tool: ToolSpec, parameters: dict[str, Any]) -> Item: ...
@@ -239,17 +251,6 @@ class HttpModel(ABC):
     @abstractmethod
     def _complete(self, body: Item, request: Request, writer: Writer) -> None:
         """Adds the conversation and the output schema to the body."""
-
-
-def _check(model: str, settings: Settings) -> None:
-    if not isinstance(model, str) or not model.strip():
-        raise UsageError("The first argument is the model's name.")
-    refuse_unknown("A model", settings, Settings.__annotations__)
-    timeout = settings.get("timeout")
-    if (settings.get("retries") or 0) < 0 or (timeout is not None and not timeout > 0):
-        raise UsageError("timeout must be above 0, and retries at least 0.")
-    if isinstance(settings.get("reasoning"), bool):
-        raise UsageError('reasoning is an effort, such as "low", "high" or "none".')
 
 
 def _merged(body: Item, extra: Mapping[str, Any]) -> Item:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any, ClassVar
 
 import msgspec
@@ -17,25 +17,26 @@ _ONE_LINE_OF_DATA = re.compile(rb"(?:event: [\w.]+delta\n)?data: (?=\{)")
 _MOST_TOKENS = 2**31
 
 
-class Reader(ABC):
+class Reader(msgspec.Struct):
     #: Decodes the data of one event.
     decoder: ClassVar[msgspec.json.Decoder[Any]]
 
+    request: Request
+    listener: Listener
+    model: str
+    origin: str
+    text: list[str] = []
+    reasoning: list[str] = []
     #: The provider has said that the reply is whole, though its usage may still follow.
-    complete = False
+    complete: bool = False
     #: Nothing more will follow.
-    ended = False
+    ended: bool = False
     finish: Finish = "stop"
-    refusal = ""
-    usage = Usage()
+    refusal: str = ""
+    usage: Usage = Usage()
     #: Counts the pieces of the reply that are neither text nor reasoning.
-    other_pieces = 0
-
-    def __init__(self, request: Request, listener: Listener, model: str, origin: str) -> None:
-        self.request, self.listener, self.model, self.origin = request, listener, model, origin
-        self.text: list[str] = []
-        self.reasoning: list[str] = []
-        self._half_pairs: dict[str, str] = {}
+    other_pieces: int = 0
+    _half_pairs: dict[str, str] = {}
 
     @abstractmethod
     def read_whole(self, body: bytes) -> None: ...
@@ -139,7 +140,6 @@ def arguments_text(arguments: Any) -> str:
     return arguments if isinstance(arguments, str) else "" if arguments is None else _json.encode(arguments).decode()
 
 
-def count(counts: dict[str, Any] | None, name: str) -> int:
+def count(tokens: Any) -> int:
     """A number of tokens that may be absent, null, or an impossible one that stands for "unknown"."""
-    tokens = int(counts.get(name) or 0) if counts else 0
-    return tokens if 0 < tokens < _MOST_TOKENS else 0
+    return tokens if tokens and 0 < (tokens := int(tokens)) < _MOST_TOKENS else 0

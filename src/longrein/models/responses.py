@@ -1,6 +1,6 @@
 """OpenAI's Responses API, used without state on the server: the thread holds everything, reasoning included."""
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable
 from typing import Any, ClassVar
 
 from longrein.messages import AssistantMessage, Image, SystemMessage, ToolMessage, ToolSpec, UserMessage
@@ -48,9 +48,10 @@ class OpenAIResponses(HttpModel):
 
     protocol = "responses"
     path = "responses"
+    field_names: ClassVar = {"temperature": "temperature", "top_p": "top_p", "max_tokens": "max_output_tokens"}
     reader = ResponsesReader
     writer = ResponsesWriter
-    concessions: ClassVar[Mapping[str, str]] = {
+    concessions: ClassVar = {
         "schema": SCHEMA_REJECTED,
         "no include": rf"^(?=.*({UNSUPPORTED})).*(encrypted.content|\binclude\b)",
         "no summary": r"reasoning.summar",
@@ -58,20 +59,8 @@ class OpenAIResponses(HttpModel):
     }
 
     def _attempt(self, request: Request, listener: Listener) -> Awaitable[AssistantMessage]:
-        reader = ResponsesReader(request, listener, self.info.name, self._origin)
-        if not self._is_openai():
-            reader.silent_limit = self._settings.get("max_tokens")
-        return self._ask(request, reader)
-
-    def _own_fields(self) -> Item:
-        self._lacks("stop", "seed")
-        get = self._settings.get
-        return {
-            "store": False,
-            "temperature": get("temperature"),
-            "top_p": get("top_p"),
-            "max_output_tokens": get("max_tokens"),
-        }
+        limit = None if self._is_openai() else self._settings.get("max_tokens")
+        return self._ask(request, ResponsesReader(request, listener, self.info.name, self._origin, silent_limit=limit))
 
     def _tool(self, tool: ToolSpec, parameters: dict[str, Any]) -> Item:
         # Strict is this API's default, and would make the model fill in every optional parameter.
@@ -79,6 +68,7 @@ class OpenAIResponses(HttpModel):
         return {"type": "function", **described, "strict": False}
 
     def _complete(self, body: Item, request: Request, writer: Writer) -> None:
+        body["store"] = False
         body["input"] = writer.write(request.messages)
         if prompt := writer.system_prompt(request.instructions):
             body["instructions"] = prompt
@@ -90,8 +80,6 @@ class OpenAIResponses(HttpModel):
             body["text"] = {"format": {"type": "json_schema", **schema}}
             if self._endpoint.software == "llama.cpp":  # it ignores that in silence, but takes this
                 body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        if request.final and request.tools:
-            body["tool_choice"] = "none"
 
 
 def _plain_items(message: AssistantMessage) -> list[Item]:

@@ -6,7 +6,6 @@ import msgspec
 
 from longrein.errors import ProviderError
 from longrein.messages import AssistantMessage, ToolCall, Usage
-from longrein.models.base import Listener, Request
 from longrein.models.failures import Reported
 from longrein.models.native import Packer, Part
 from longrein.models.reader import Reader, arguments_text, count, string
@@ -50,14 +49,11 @@ class ResponsesReader(Reader):
 
     #: The token limit, for a server that may call a reply complete although it stopped there, as llama.cpp does.
     silent_limit: int | None = None
-    _catch_ups = 0
-
-    def __init__(self, request: Request, listener: Listener, model: str, origin: str) -> None:
-        super().__init__(request, listener, model, origin)
-        self._items: dict[int, Part] = {}
-        self._arguments: dict[int, list[str]] = {}
-        self._position = 0  # of the item in progress, for servers that give no output_index
-        self._thought: object = None
+    _items: dict[int, Part] = msgspec.field(default_factory=dict)
+    _arguments: dict[int, list[str]] = msgspec.field(default_factory=dict)
+    _position: int = 0  # of the item in progress, for servers that give no output_index
+    _thought: object = None
+    _catch_ups: int = 0
 
     def read_whole(self, body: bytes) -> None:
         response = self.decode(body, _WHOLE)
@@ -110,13 +106,9 @@ class ResponsesReader(Reader):
         self.refusal = "".join(part.get("refusal") or "" for part in self._parts("message", "content"))
         self.model = response.model or self.model
         usage = response.usage or {}
-        self.usage = Usage(
-            count(usage, "input_tokens"),
-            count(usage, "output_tokens"),
-            count(usage.get("input_tokens_details"), "cached_tokens"),
-            count(usage.get("input_tokens_details"), "cache_write_tokens"),
-            count(usage.get("output_tokens_details"), "reasoning_tokens"),
-        )
+        sent, written = usage.get("input_tokens_details") or {}, usage.get("output_tokens_details") or {}
+        details = sent.get("cached_tokens"), sent.get("cache_write_tokens"), written.get("reasoning_tokens")
+        self.usage = Usage(*map(count, (usage.get("input_tokens"), usage.get("output_tokens"), *details)))
         if self.finish == "stop" and self.usage.output_tokens == self.silent_limit:
             self.finish = "length"
         self.complete = self.ended = True

@@ -5,30 +5,26 @@ from longrein.models.failures import Reported
 
 class EventStream:
     def __init__(self) -> None:
-        self._unfinished: list[bytes] = []
+        self._unfinished = bytearray()
         self._after_cr = False
 
     def feed(self, data: bytes) -> list[bytes]:
         """The events that these bytes complete."""
         if self._after_cr or b"\r" in data:
             data = self._with_plain_newlines(data)
-        unfinished = self._unfinished
-        if unfinished:
-            ends_event = b"\n\n" in data or (data[:1] == b"\n" and unfinished[-1][-1:] == b"\n")
-            if data:
-                unfinished.append(data)
-            if not ends_event:
+        if unfinished := self._unfinished:
+            searched = len(unfinished) - 1
+            unfinished += data
+            if unfinished.find(b"\n\n", searched) < 0:
                 return []
-            data = b"".join(unfinished)
-            unfinished.clear()
+            data = bytes(unfinished)
         events = data.split(b"\n\n")
-        if rest := events.pop():
-            unfinished.append(rest)
+        unfinished[:] = events.pop()
         return events
 
     def rest(self) -> bytes:
         """What came after the last blank line. Some servers end their last event without one."""
-        return b"".join(self._unfinished)
+        return bytes(self._unfinished)
 
     def _with_plain_newlines(self, data: bytes) -> bytes:
         if self._after_cr:

@@ -28,6 +28,7 @@ class Writer(ABC):
         self._encoded: list[msgspec.Raw] = []
         self._written = 0
         self._opening: list[str] = []
+        self._images: list[str | Image] = []
         self._used_ids: set[str] = set()
         self._ids_awaiting_results: dict[str, list[str]] = {}
 
@@ -47,8 +48,12 @@ class Writer(ABC):
     def write(self, messages: Sequence[Message]) -> list[Any]:
         """The items for `messages`, which begin with those of the previous call."""
         for message in messages[self._written :]:
+            if self._images and not isinstance(message, ToolMessage):
+                self._show_images()
             self._write(message)
             self._written += 1
+        if self._images:
+            self._show_images()
         return [*self._encoded, self.last] if self.last else []
 
     def _write(self, message: Message) -> None:
@@ -67,6 +72,17 @@ class Writer(ABC):
             self.system(message)
         else:
             self._opening.append(message.text)
+
+    def text_alone(self, message: ToolMessage, call_id: str) -> str:
+        """For a protocol whose results cannot carry images. They follow the last result, as a user message."""
+        if not (images := message.images):
+            return message.text
+        self._images += [f"The images from call {call_id} of {message.name or 'the tool'}:", *images]
+        return message.text or "The images follow."
+
+    def _show_images(self) -> None:
+        parts, self._images = tuple(self._images), []
+        self.user(UserMessage(parts))
 
     def system_prompt(self, instructions: str) -> str:
         """The instructions and the system messages that open the history, as one."""
@@ -97,9 +113,9 @@ def parts_of(message: SystemMessage | UserMessage | ToolMessage) -> list[str | I
     return [part for part in parts if isinstance(part, Image) or part.strip()]
 
 
-def content_of(message: SystemMessage | UserMessage | ToolMessage, form: Callable[[str | Image], Item]) -> Any:
+def content_of(message: Message, form: Callable[[str | Image], Item]) -> Any:
     """The message's text or, if it has images, a list of its parts in the protocol's `form`."""
-    if isinstance(message.content, str):
+    if isinstance(message.content, str) or isinstance(message, AssistantMessage):
         return message.content
     return list(map(form, parts_of(message))) if message.images else message.text
 

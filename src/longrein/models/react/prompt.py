@@ -4,9 +4,10 @@ import itertools
 import json
 from typing import Any
 
-from longrein.messages import AssistantMessage, Content, Message, ToolCall, ToolMessage, ToolSpec, UserMessage
+from longrein.messages import AssistantMessage, Message, ToolCall, ToolMessage, ToolSpec, UserMessage
 from longrein.models.base import Request
 from longrein.models.failures import is_too_deep
+from longrein.models.writer import parts_of
 
 FORMAT = """\
 Reply with one JSON object and nothing else. To use a tool:
@@ -116,11 +117,7 @@ def _alternating(turns: list[Message]) -> list[Message]:
         if kind is not UserMessage or len(run) == 1:
             joined += run
         elif any(turn.images for turn in run):
-            joined.append(UserMessage(tuple(part for turn in run for part in _parts(turn.content))))
+            joined.append(UserMessage(tuple(part for turn in run for part in parts_of(turn))))
         else:
             joined.append(UserMessage("\n\n".join(turn.text for turn in run)))
     return joined
-
-
-def _parts(content: Content) -> tuple[Any, ...]:
-    return (content,) if isinstance(content, str) else content

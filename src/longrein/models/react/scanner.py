@@ -94,7 +94,8 @@ class Scanner:
             mark = yield from self._peek()
             if mark == "\\":
                 escapes += self._take(1)
-                escapes += (letter := (yield from self._next()))
+                letter = yield from self._peek()
+                escapes += self._take(1)
                 for _ in range(4 if letter == "u" else 0):
                     if (yield from self._peek()) not in '"\\':
                         escapes += self._take(1)
@@ -128,10 +129,6 @@ class Scanner:
         while self._at == len(self._text):
             self._text, self._at = (yield), 0
         return self._text[self._at]
-
-    def _next(self) -> Generator[None, str, str]:
-        yield from self._peek()
-        return self._take(1)
 
     def _take_while(self, run: re.Pattern[str]) -> str:
         found = run.match(self._text, self._at)
