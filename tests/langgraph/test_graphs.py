@@ -8,7 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
@@ -30,7 +30,7 @@ from pydantic import BaseModel
 
 import longrein
 from longrein import Agent, Breakpoint, Interceptor, Limits
-from longrein.errors import LimitExceeded, ThreadNotFound, UsageError
+from longrein.errors import LimitExceeded, ThreadError, ThreadNotFound, UsageError
 from longrein.langgraph import GraphAgent, as_node, to_langchain_tools
 from longrein.testing import Scripted, call
 from tests.graphs import ADD, REFUND, Shop, calls, model_at, plain_graph, prebuilt_graph, says, sent
@@ -235,7 +235,8 @@ async def test_a_structured_response_is_the_answer(server):
 
 @pytest.mark.parametrize("own", [False, True])
 @pytest.mark.parametrize("value", [{"n": 1}, 7])
-async def test_only_this_turns_structured_response_is_the_answer(own, value):
+@pytest.mark.parametrize("shape", ["flat", "whole state", "handed on", "asked below", "written below"])
+async def test_only_this_turns_structured_response_is_the_answer(own, value, shape):
     class State(MessagesState):
         structured_response: Any
 
@@ -246,8 +247,17 @@ async def test_only_this_turns_structured_response_is_the_answer(own, value):
     def check(state):
         return {"messages": [("ai", interrupt("Sure?"))]} if "ask" in state["messages"][-2].text else {}
 
-    hands_on = [chain(lambda state: None, state=State)] if isinstance(value, dict) else []
-    agent = GraphAgent(chain(reply, *hands_on, check, state=State, checkpointer=InMemorySaver() if own else None))
+    def below(*nodes):
+        return chain(*nodes, state=State)
+
+    nodes = {
+        "flat": [reply, check],
+        "whole state": [reply, lambda state: state, check],
+        "handed on": [reply, below(lambda state: None), check],
+        "asked below": [reply, below(below(check))],
+        "written below": [below(below(reply), check)],
+    }[shape]
+    agent = GraphAgent(chain(*nodes, state=State, checkpointer=InMemorySaver() if own else None))
     structured = json.dumps(value, separators=(",", ":"))
     answers = [(await agent.run(prompt, thread="t")).output for prompt in ("count", "chat", "count", "count")]
     assert answers == [structured, "Prose.", structured, structured]
@@ -462,6 +472,79 @@ async def test_turns_that_were_run_directly_join_the_history(state):
         if way != "direct unread":
             assert texts(await agent.history("t")) == texts(await agent.history("t")) == said, way
     assert texts(graph.get_state(config).values["messages"]) == said
+
+
+async def test_a_direct_turn_does_not_end_in_an_earlier_structured_response():
+    class State(MessagesState):
+        structured_response: Any
+
+    def reply(state):
+        return {"structured_response": 7} if len(state["messages"]) == 1 else {"messages": [("ai", interrupt("Sure?"))]}
+
+    agent = GraphAgent(graph := chain(reply, state=State, checkpointer=InMemorySaver()))
+    assert (await agent.run("Count.", thread="t")).output == "7"
+    await graph.ainvoke({"messages": ["Ask."]}, {"configurable": {"thread_id": "t"}})
+    [pending] = (await agent.status("t")).pending
+    assert (await agent.resume("t", answer={pending: "yes"})).output == "yes"
+
+
+@pytest.mark.parametrize("owner", [{"user_id": "ada"}, {}])
+async def test_a_thread_of_the_same_id_in_the_store_does_not_open_anothers_checkpoints(owner):
+    graph = chain(lambda state: {"messages": [("ai", "ok")]}, checkpointer=InMemorySaver())
+    await graph.ainvoke({"messages": ["A secret."]}, config := {"configurable": {"thread_id": "t", **owner}})
+    await (other := Agent(Scripted("Hello."))).run("Hi.", thread="t", user="bob")
+    agent = GraphAgent(graph, store=other.store)
+    for use in agent.history, agent.state, agent.delete, lambda t, user: agent.run("Hi.", thread=t, user=user):
+        with pytest.raises(ThreadError, match="another user"):
+            await use("t", user="bob")
+    assert texts(await other.history("t")) == ["Hi.", "Hello."]
+    assert texts(graph.get_state(config).values["messages"]) == ["A secret.", "ok"]
+
+
+async def test_a_read_during_a_delete_does_not_bring_the_thread_back():
+    class Watched(InMemorySaver):
+        async def adelete_thread(self, thread):
+            with suppress(ThreadNotFound):
+                await agent.history(thread)
+            await super().adelete_thread(thread)
+
+    agent = GraphAgent(chain(lambda state: None, checkpointer=Watched()))
+    await agent.run("A secret.", thread="t", user="ada")
+    assert not await agent.delete("t", user="bob")
+    assert texts((await agent.state("t"))["messages"]) == ["A secret."]
+    assert await agent.delete("t", user="ada")
+    assert not await agent.threads()
+
+
+async def test_a_direct_turn_is_adopted_once_though_others_write_meanwhile():
+    class Watched(InMemorySaver):
+        async def aget_tuple(self, config):
+            await asyncio.sleep(0)
+            if meanwhile:
+                await meanwhile.pop()()
+            return self.get_tuple(config)
+
+    meanwhile, config = [], {"configurable": {"thread_id": "t"}}
+    agent = GraphAgent(graph := chain(lambda state: {"messages": [("ai", "ok")]}, checkpointer=Watched()))
+    await graph.ainvoke({"messages": ["One."]}, config)
+    for history in await asyncio.gather(*(fresh(agent).history("t") for _ in range(3)), agent.history("t")):
+        assert texts(history) == ["One.", "ok"]
+    await graph.ainvoke({"messages": ["Two."]}, config)
+    meanwhile += [lambda: fresh(agent).steer("t", "Psst.")] * 2
+    await agent.run("Three.", thread="t")
+    assert texts(await agent.history("t")) == ["One.", "ok", "Two.", "ok", "Psst.", "Psst.", "Three.", "ok"]
+
+
+async def test_a_direct_answer_that_leads_to_another_question():
+    def ask(question):
+        return lambda state: interrupt(question) and None
+
+    agent = GraphAgent(graph := chain(ask("First?"), ask("Second?"), checkpointer=InMemorySaver()))
+    await agent.run("Go.", thread="t")
+    await graph.ainvoke(Command(resume="yes"), {"configurable": {"thread_id": "t"}})
+    [pending] = (await agent.status("t")).pending
+    assert (pending.value, (await agent.status("t")).pending) == ("Second?", (pending,))
+    assert (await agent.resume("t", answer={pending: "yes"})).status == "completed"
 
 
 async def test_a_pause_that_was_answered_directly_is_over(server):

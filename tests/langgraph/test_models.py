@@ -13,6 +13,9 @@ from langchain_core.runnables import ConfigurableField
 from langchain_openai import ChatOpenAI
 
 from longrein import Agent, Image, Limits, Team, errors
+from longrein.langgraph.constraints import constraint
+from longrein.messages import ToolSpec
+from longrein.models import Request
 from tests.servers import Server, chat_call, chat_reply, chunk, failure, stream, whole
 from tests.support import outcomes, until
 
@@ -166,10 +169,30 @@ async def test_output_binds_the_responses_protocol():
     assert server.body["text"]["format"]["schema"] == CLOSED
 
 
-async def test_output_binds_claude_beside_its_tools():
+@pytest.mark.parametrize("tools", [[], [add]])
+async def test_output_binds_claudes_protocol_on_other_servers_only_without_tools(tools):
     async with Server(claude(({"type": "text", "text": ""}, {"type": "text_delta", "text": '{"cats": 2}'}))) as server:
-        assert (await Agent(anthropic(server), tools=[add], output=Seen).start("Count")).output == Seen(cats=2)
-    assert (server.body["output_config"]["format"]["schema"], len(server.body["tools"])) == (CLOSED, 1)
+        assert (await Agent(anthropic(server), tools=tools, output=Seen).start("Count")).output == Seen(cats=2)
+    assert server.body.get("output_config") == (
+        None if tools else {"format": {"type": "json_schema", "schema": CLOSED}}
+    )
+
+
+async def test_a_format_on_the_model_stays():
+    config = {"format": {"type": "json_schema", "schema": CLOSED | {"title": "Mine"}}}
+    async with Server(claude(({"type": "text", "text": ""}, {"type": "text_delta", "text": '{"cats": 2}'}))) as server:
+        await Agent(anthropic(server).model_copy(update={"output_config": config}), output=Seen).start("Count")
+    assert server.body["output_config"] == config
+
+
+def test_output_binds_the_providers_own_servers_beside_tools():
+    request = Request([], tools=(ToolSpec("add", "", {}),), output=CLOSED)  # which is never sent
+    assert "output_config" in constraint(
+        ChatAnthropic(model="m", base_url="https://api.anthropic.com", **ACCESS), request, {}
+    )
+    assert "extra_body" in constraint(
+        ChatOpenAI(model="m", base_url="https://api.openai.com/v1", **ACCESS), request, {}
+    )
 
 
 async def test_on_other_servers_output_binds_only_a_repair_where_there_are_tools():

@@ -1,6 +1,5 @@
 """Brings into a thread's journal what was done on a graph's own checkpointer without the `GraphAgent`."""
 
-import contextlib
 from time import time
 from typing import Any
 
@@ -9,18 +8,19 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 from msgspec.structs import replace
 
-from longrein.errors import UsageError
+from longrein.errors import ThreadError
 from longrein.events import Event, RunEnded, RunStarted, Saved, ToolResult
 from longrein.langgraph import catching_up
 from longrein.langgraph.interrupts import questions
 from longrein.langgraph.memory import PROGRESS, Memory
 from longrein.langgraph.messages import from_langchain
+from longrein.langgraph.responses import RESPONDED
 from longrein.langgraph.state import result_for
-from longrein.messages import Message, new_id
+from longrein.messages import new_id
 from longrein.threads import ids
 from longrein.threads.encoding import ENTRY, encode_checked
 from longrein.threads.reading import Reading
-from longrein.threads.store import ThreadInfo
+from longrein.threads.store import LIVE, ThreadInfo
 from longrein.threads.transcript import Transcript, notice
 
 #: The keys in a checkpoint's metadata for the thread's user, and for the run that wrote the checkpoint.
@@ -32,36 +32,41 @@ def wrote(reading: Reading, metadata: Any) -> bool:
     return any(turn.start.run == (metadata or {}).get(WRITER) for turn in reversed(reading.transcript.turns))
 
 
-async def adopt(reading: Reading, graph: Pregel[Any], place: RunnableConfig, runner: str) -> None:
-    """Appends one run, with the messages that the journal lacks and what the graph waits on. It uses up `reading`."""
+async def adopt(reading: Reading, graph: Pregel[Any], place: RunnableConfig, runner: str) -> bool:
+    """Appends one run, with the messages that the journal lacks and what the graph waits on. It uses up `reading`.
+
+    False if the thread changed meanwhile, so that nothing was appended.
+    """
     await reading.refresh(None)  # first, so that the append is refused if a run begins meanwhile
-    state = await graph.aget_state(place)
-    if wrote(reading, state.metadata) or (reading.info and reading.info.status in ("running", "queued")):
-        return
-    transcript, memory = reading.transcript, Memory.take_from(reading.transcript)
+    state, transcript = await graph.aget_state(place), reading.transcript
+    if not state.metadata or wrote(reading, state.metadata):
+        return True
+    # Its user is never whoever asks first, or one could read another's thread by knowing its id.
+    owner = str(state.metadata.get(OWNER) or state.metadata.get("user_id") or "") or None
+    info = reading.info or ThreadInfo(reading.thread, time(), user=owner)
+    if info.user not in (None, owner) and (owner or info.runner != runner):
+        raise ThreadError(f"The graph's checkpointer has another user's thread under the id {info.id!r}.")
+    if info.status in LIVE:
+        return True
+    memory = Memory.take_from(transcript)
     held = state.values.get("messages", []) if isinstance(state.values, dict) else []
     news, progress = catching_up.unheard(transcript, memory, held), memory.get(PROGRESS)
-    if progress and not news and bool(progress["ended"]) != bool(state.next):
-        return
-    run, messages = new_id(), _well_formed(from_langchain(news)) or [notice("The graph was run by itself here.")]
-    events: list[Event] = [*_results(transcript, news), RunStarted(run, tuple(messages))]
+    pending = tuple(questions(state.interrupts, (runner,), info.user))
+    asks_anew = any(all(item.id not in turn.asked for turn in transcript.turns) for item in pending)
+    if progress and not (news or asks_anew) and bool(progress["ended"]) != bool(state.next):
+        return True
+    messages = from_langchain(catching_up.joined({}, news)) or [notice("The graph was run by itself here.")]
+    events: list[Event] = [*_results(transcript, news), RunStarted(run := new_id(), tuple(messages))]
     for event in events:
         transcript.apply(event)
-    info = reading.info or _new_thread(reading.thread, state.metadata or {}, messages)
-    pending = tuple(questions(state.interrupts, (runner,), info.user))
+    if progress and progress["ended"]:  # this is another round
+        events.append(Saved(RESPONDED))
     end = RunEnded("paused" if pending else "cancelled" if state.next else "completed", pending=pending)
     events += [Saved(PROGRESS, [{"run": run, "told": len(transcript.messages), "ended": int(not state.next)}]), end]
-    info = info.replace(run=run, runner=runner, status=end.status, lease="")
+    title = info.title or ids.title(next((message.text for message in messages if message.role == "user"), ""))
+    info = info.replace(run=run, runner=runner, status=end.status, lease="", title=title)
     info = info.replace(length=info.length + len(events), updated=time())
-    entries = [encode_checked(replace(event, at=info.updated), ENTRY) for event in events]
-    await reading.store.append(info, entries)  # or another just did
-
-
-def _new_thread(thread: str, metadata: Any, messages: list[Message]) -> ThreadInfo:
-    # Its user is never whoever asks first, or one could read another's thread by knowing its id.
-    owner = metadata.get(OWNER) or metadata.get("user_id")
-    title = ids.title(next((message.text for message in messages if message.role == "user"), ""))
-    return ThreadInfo(thread, time(), user=str(owner) if owner else None, title=title)
+    return await reading.store.append(info, [encode_checked(replace(each, at=info.updated), ENTRY) for each in events])
 
 
 def _results(transcript: Transcript, news: list[lc.BaseMessage]) -> list[ToolResult]:
@@ -74,13 +79,3 @@ def _results(transcript: Transcript, news: list[lc.BaseMessage]) -> list[ToolRes
         if call := waiting.pop(message.tool_call_id, None):
             results.append(ToolResult(result_for(call, message)))
     return results
-
-
-def _well_formed(messages: list[Message]) -> list[Message]:
-    """Without the results that follow no call, and with one for each call that the conversation went past."""
-    transcript = Transcript()
-    for message in messages:
-        with contextlib.suppress(UsageError):
-            transcript.started = {call.id: call for call in transcript.calls}
-            transcript._add(message)
-    return [*transcript.messages, *transcript.results.values()]

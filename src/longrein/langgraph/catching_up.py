@@ -9,7 +9,7 @@ from typing import Any
 
 from langchain_core import messages as lc
 
-from longrein.langgraph.instructions import INSTRUCTIONS
+from longrein.langgraph.channels import INSTRUCTIONS
 from longrein.langgraph.memory import SAID, Memory
 from longrein.langgraph.messages import calls_of, plain, to_langchain
 from longrein.langgraph.state import as_messages, mark
@@ -31,7 +31,7 @@ def missing(transcript: Transcript, memory: Memory, told: int, state: list[Any])
             news.insert(-1, lc.HumanMessage(asides))
     elif state and news and getattr(state[-1], "id", None) == news[0].id:
         return []
-    return _joined(unanswered(state), news)
+    return joined(unanswered(state), news)
 
 
 def steers(transcript: Transcript, memory: Memory, told: int, state: list[Any]) -> list[lc.BaseMessage]:
@@ -92,20 +92,17 @@ def _numbered(transcript: Transcript, first: int) -> list[lc.BaseMessage]:
     return theirs
 
 
-def _joined(waiting: dict[str, str], news: list[lc.BaseMessage]) -> list[lc.BaseMessage]:
-    """With one result for each call, and no other result."""
-    joined: list[lc.BaseMessage] = []
+def joined(waiting: dict[str, str], news: list[lc.BaseMessage]) -> list[lc.BaseMessage]:
+    """Without the results that follow no call, and with one for each call that the conversation goes past."""
+    valid: list[lc.BaseMessage] = []
     for message in news:
-        if isinstance(message, lc.ToolMessage):
-            if waiting.pop(message.tool_call_id, None) is not None:
-                joined.append(message)
-        else:
-            joined += [
-                lc.ToolMessage(INTERRUPTED, tool_call_id=id, name=n, status="error") for id, n in waiting.items()
-            ]
-            joined.append(message)
+        if not isinstance(message, lc.ToolMessage):
+            valid += to_langchain([ToolMessage(INTERRUPTED, id, name, "unknown") for id, name in waiting.items()])
+            valid.append(message)
             waiting = _calls(message)
-    return joined
+        elif waiting.pop(message.tool_call_id, None) is not None:
+            valid.append(message)
+    return valid
 
 
 def _asides(memory: Memory, state: list[Any]) -> str:

@@ -1,8 +1,12 @@
 """`output=` as the arguments that hold a LangChain model's reply to it."""
 
 from typing import Any
+from urllib.parse import urlsplit
 
 from longrein.models import Request, schemas
+
+# Elsewhere, as on vLLM, the schema may become a grammar that leaves no way to call a tool.
+_CALL_DESPITE_SCHEMA = (".openai.com", ".openai.azure.com", ".anthropic.com")
 
 
 def constraint(model: Any, request: Request, given: dict[str, Any]) -> dict[str, Any]:
@@ -10,19 +14,25 @@ def constraint(model: Any, request: Request, given: dict[str, Any]) -> dict[str,
     schema = request.output
     if schema is None or (model.profile or {}).get("structured_output") is False:
         return {}
-    if model._llm_type == "anthropic-chat":
-        closed, config = schemas.for_anthropic(schema), given.get("output_config", {})
-        return {"output_config": {"format": {"type": "json_schema", "schema": closed}} | config} if closed else {}
     calls = bool(request.tools or given.get("tools"))
-    if hasattr(model, "_use_responses_api"):  # ChatOpenAI, and the many that are built on it
-        host = model.root_async_client.base_url.host if model.root_async_client else ""
-        if calls and not request.final and not host.endswith((".openai.com", ".openai.azure.com")):
-            return {}
-        return _for_openai(model, schema, model._default_params | given)
-    return {} if calls else {name: value for name, value in _their_way(model, schema).items() if name not in given}
+    if model._llm_type == "anthropic-chat":
+        host, bind = urlsplit(getattr(model, "anthropic_api_url", None) or "").hostname or "", _for_anthropic
+    elif hasattr(model, "_use_responses_api"):  # ChatOpenAI, and the many that are built on it
+        host, bind = model.root_async_client.base_url.host if model.root_async_client else "", _for_openai
+    else:
+        return {} if calls else {name: value for name, value in _their_way(model, schema).items() if name not in given}
+    return {} if calls and not request.final and not host.endswith(_CALL_DESPITE_SCHEMA) else bind(model, schema, given)
+
+
+def _for_anthropic(model: Any, schema: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    config = (getattr(model, "output_config", None) or {}) | given.get("output_config", {})
+    if "format" in config or not (closed := schemas.for_anthropic(schema)):
+        return {}
+    return {"output_config": config | {"format": {"type": "json_schema", "schema": closed}}}
 
 
 def _for_openai(model: Any, schema: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    given = model._default_params | given
     if "response_format" in given:
         return {}
     bound = {"response_format": {"type": "json_schema", "json_schema": schemas.for_openai(schema)}}

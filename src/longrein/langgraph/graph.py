@@ -13,19 +13,20 @@ from langgraph.pregel import Pregel
 from longrein.agent.agent import Instructions
 from longrein.errors import ToolError, UsageError
 from longrein.events import Event
-from longrein.langgraph import adopting, savers
-from longrein.langgraph.instructions import keeping_instructions
+from longrein.langgraph import adopting
+from longrein.langgraph.channels import keeping_instructions, whole_values, with_channels
 from longrein.langgraph.memory import Memory
 from longrein.langgraph.node import RunnerNode
 from longrein.langgraph.rounds import Rounds
+from longrein.langgraph.savers import JournalSaver, Saver, awaitable, place
 from longrein.langgraph.toolnodes import GraphTool, reach_tool_nodes
 from longrein.messages import Message, Pending
+from longrein.runs.callers import inside
 from longrein.runs.execution import Execution
 from longrein.runs.operations import check_ids
 from longrein.runs.options import RunnerOptions
 from longrein.runs.runner import Runner
-from longrein.threads import ids
-from longrein.threads.reading import Reading
+from longrein.threads.reading import Reading, look_up
 from longrein.threads.state import ThreadState
 
 
@@ -54,11 +55,11 @@ class GraphAgent(Runner[str]):
             raise UsageError(f"GraphAgent takes a compiled graph, such as builder.compile(), not {graph!r:.80}.")
         self.graph, self.instructions, self.input, self.output, self.config = graph, instructions, input, output, config
         self._takes_messages = _takes_messages(graph)
-        self._instructed = savers.with_channels(graph, keeping_instructions) if instructions else graph
-        self._journalled = savers.with_channels(self._instructed, savers.whole_values)
+        self._instructed = with_channels(graph, keeping_instructions) if instructions else graph
+        self._journalled = with_channels(self._instructed, whole_values)
         if graph.checkpointer is False:
             self._journalled.checkpointer = None
-        self._saver: BaseCheckpointSaver[Any] | None = None
+        self._saver: Saver | None = None
         parts = list(_parts(graph))
         self._tools = {
             n: tool for part in parts if isinstance(part, ToolNode) for n, tool in part.tools_by_name.items()
@@ -113,44 +114,50 @@ class GraphAgent(Runner[str]):
 
     async def state(self, thread: str, *, user: str | None = None) -> Any:
         """The graph's state after the thread's last finished step, as LangGraph's `get_state(...).values` gives it."""
-        await self._adopt_thread(thread)
-        check_ids(thread, user)
+        await self._adopt_thread(thread, user)
         await (reading := Reading(self.store, thread)).refresh(user)
-        own = None if reading.existing.parent else await self._own_saver()
-        saver = own or savers.JournalSaver(Memory.take_from(reading.transcript), lambda work: None)
-        return (await (self.graph if own else self._journalled).aget_state(savers.place(thread, saver))).values
+        journalled = JournalSaver(Memory.take_from(reading.transcript), lambda work: None)
+        graph, saver = await self._with_saver(journalled, child=bool(reading.existing.parent))
+        return (await graph.aget_state(place(thread, saver))).values
+
+    async def _with_saver(self, journalled: Saver, child: bool) -> tuple[Pregel[Any], Saver]:
+        """The graph to run, and what keeps its state."""
+        # A child thread is forked and deleted with its parent, which knows only the journal.
+        own = None if child else await self._own_saver()
+        return (self._instructed, own) if own else (self._journalled, journalled)
 
     # A graph's own checkpointer.
 
-    async def _own_saver(self) -> BaseCheckpointSaver[Any] | None:
+    async def _own_saver(self) -> Saver | None:
         if self._saver is None and isinstance(self.graph.checkpointer, BaseCheckpointSaver):
-            self._saver = await savers.awaitable(self.graph.checkpointer, savers.place(ids.new_thread_id(), None))
+            self._saver = await awaitable(self.graph.checkpointer)
         return self._saver
 
-    async def _adopt_thread(self, thread: str) -> None:
+    async def _adopt_thread(self, thread: str, user: str | None = None) -> None:
         """Tells the journal what the checkpointer alone knows: a whole thread, or turns that were run directly."""
-        check_ids(thread, None)
+        check_ids(thread, user)
         saver = await self._own_saver()
-        if not saver or not (saved := await saver.aget_tuple(place := savers.place(thread, saver))):
+        if not saver or not (saved := await saver.aget_tuple(place(thread, saver))):
             return
         with self._reading(thread, None) as reading:
             await reading.refresh(None)
             if adopting.wrote(reading, saved.metadata):
                 return
-        await adopting.adopt(Reading(self.store, thread), self.graph, place, self.name)
+        while not await adopting.adopt(Reading(self.store, thread), self._instructed, place(thread, saver), self.name):
+            pass
 
     async def status(self, thread: str, *, user: str | None = None) -> ThreadState:
-        await self._adopt_thread(thread)
+        await self._adopt_thread(thread, user)
         return await super().status(thread, user=user)
 
     async def history(self, thread: str, *, user: str | None = None) -> list[Message]:
-        await self._adopt_thread(thread)
+        await self._adopt_thread(thread, user)
         return await super().history(thread, user=user)
 
     async def events(
         self, thread: str, *, after: int = 0, follow: bool = True, user: str | None = None
     ) -> AsyncIterator[Event]:
-        await self._adopt_thread(thread)
+        await self._adopt_thread(thread, user)
         async for event in super().events(thread, after=after, follow=follow, user=user):
             yield event
 
@@ -168,9 +175,11 @@ class GraphAgent(Runner[str]):
             type(saver).adelete_thread is BaseCheckpointSaver.adelete_thread
         ):
             raise UsageError(f"{type(saver).__name__} cannot delete a thread, so nothing was deleted.")
-        await self._adopt_thread(thread)
+        await self._adopt_thread(thread, user)
+        if not inside(thread) and await look_up(self.store, thread, user):
+            await saver.adelete_thread(thread)  # first, or a reader would adopt it again
         if deleted := await super().delete(thread, user=user):
-            await saver.adelete_thread(thread)
+            await saver.adelete_thread(thread)  # what its run wrote before it stopped
         return deleted
 
 

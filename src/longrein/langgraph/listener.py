@@ -11,6 +11,7 @@ from longrein.errors import UsageError
 from longrein.events import NodeStarted, ToolStarted
 from longrein.langgraph.messages import said
 from longrein.langgraph.narrator import Speech
+from longrein.langgraph.responses import Responses
 from longrein.langgraph.state import nodes_of, written
 from longrein.langgraph.toolnodes import CALLS, GraphCalls, in_tool, result_in
 from longrein.messages import ToolCall
@@ -20,7 +21,8 @@ from longrein.tools.invoke import result_of, to_content
 class Listener(BaseCallbackHandler):
     run_inline = raise_error = True
 
-    def __init__(self, calls: GraphCalls) -> None:
+    def __init__(self, calls: GraphCalls, responses: Responses) -> None:
+        self._responses = responses
         self._calls, self._narrator, self._post = calls, calls.narrator, calls.narrator.post
         self._nodes: dict[UUID, tuple[str, str]] = {}
         self._speeches: dict[UUID, Speech] = {}
@@ -35,10 +37,12 @@ class Listener(BaseCallbackHandler):
             self._nodes[run_id] = node, _ = "/".join(nodes_of(task)), task
             self._post(self._narrator.tell, NodeStarted(node))
             self._post(self._calls.task_began, task)
+            self._responses.node_began(node, task, inputs)
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **more: Any) -> None:
         if node := self._nodes.pop(run_id, None):
             self._post(self._narrator.node_ended, *node, outputs)
+            self._responses.node_ended(*node, outputs)
 
     # Models.
 

@@ -31,6 +31,7 @@ from longrein.messages import (
     new_id,
     to_messages,
 )
+from longrein.models.writer import chat_part
 
 Fields = dict[str, Any]
 
@@ -133,7 +134,8 @@ def _from(theirs: lc.BaseMessage) -> Message:
         message = msgspec.convert(_json.decode(_json.encode(message)) | missed, type(message))
     calls = message.calls if isinstance(message, AssistantMessage) else ()
     expected = _write(message, [call.id for call in calls], theirs.type) | {"type": _TYPES[message.role]}
-    fields.pop("tool_call_id" if isinstance(message, ToolMessage) else "", None)
+    if isinstance(message, ToolMessage):
+        del fields["tool_call_id"]
     call_ids = [call.provider_id or call.id for call in calls]
     differing = {
         name: value for name, value in fields.items() if name not in expected or _differ(value, expected[name])
@@ -172,7 +174,8 @@ def calls_of(theirs: lc.BaseMessage) -> list[Any]:
 
 
 def _write(message: Message, call_ids: list[str], type: str) -> Fields:
-    content = message.content if isinstance(message.content, str) else [_their_part(part) for part in message.content]
+    # Of the forms for an image, every integration reads only that of Chat Completions.
+    content = message.content if isinstance(message.content, str) else [*map(chat_part, message.content)]
     fields: Fields = {"type": type, "content": content, "id": None, "name": None}
     fields |= {"additional_kwargs": {}, "response_metadata": {}}
     if isinstance(message, ToolMessage):
@@ -183,12 +186,6 @@ def _write(message: Message, call_ids: list[str], type: str) -> Fields:
         if message.model:
             fields["response_metadata"] = {"model_name": message.model}
     return fields
-
-
-def _their_part(part: str | Image) -> Fields:
-    if isinstance(part, str):
-        return {"type": "text", "text": part}
-    return {"type": "image_url", "image_url": {"url": part.url}}  # the one form that every integration reads
 
 
 def _their_calls(calls: Iterable[ToolCall], ids: list[str]) -> Fields:
@@ -248,7 +245,8 @@ def _read_content(theirs: lc.BaseMessage) -> Content:
 def _read_reply(theirs: lc.BaseMessage) -> AssistantMessage:
     metadata = theirs.response_metadata
     calls = [ToolCall(c["name"] or "", _arguments(c["args"]), c["id"] or new_id()) for c in calls_of(theirs)]
-    refusals = [part.get("refusal") for part in (theirs.additional_kwargs, *_blocks(theirs))]
+    blocks = [] if isinstance(theirs.content, str) else theirs.content
+    refusals = [part.get("refusal") for part in (theirs.additional_kwargs, *blocks) if isinstance(part, dict)]
     refusal = "".join(part for part in refusals if isinstance(part, str))
     reasons = [metadata.get(name) for name in ("finish_reason", "stop_reason", "stopReason", "done_reason")]
     reason = next(filter(None, reasons), None) or (metadata.get("incomplete_details") or {}).get("reason")
@@ -260,10 +258,6 @@ def _read_reply(theirs: lc.BaseMessage) -> AssistantMessage:
         usage=_read_usage(getattr(theirs, "usage_metadata", None) or {}),
         model=str(metadata.get("model_name") or metadata.get("model") or ""),
     )
-
-
-def _blocks(theirs: lc.BaseMessage) -> list[Fields]:
-    return [] if isinstance(theirs.content, str) else [block for block in theirs.content if isinstance(block, dict)]
 
 
 def _arguments(args: Fields | str | None) -> str:

@@ -33,8 +33,8 @@ from longrein.events import (
 from longrein.langgraph.memory import SAID, Memory
 from longrein.langgraph.state import as_messages, mark, ours, result_for, written
 from longrein.messages import AssistantMessage, ToolCall, Usage, UserMessage, new_id
-from longrein.runs.claim import DEFAULT_GRACE
 from longrein.runs.execution import Execution
+from longrein.threads.edits import DEFAULT_GRACE
 
 
 class Speech(msgspec.Struct):

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 from langchain_core import messages as lc
 from langchain_core.runnables.config import merge_configs, var_child_runnable_config
 from langgraph.channels import LastValue
-from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.errors import GraphDrained, GraphRecursionError, is_invalid_resume
-from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt, Overwrite
 from pydantic import ValidationError
 
@@ -20,11 +17,12 @@ from longrein._workers import resolved
 from longrein.errors import LimitExceeded, UsageError
 from longrein.langgraph import catching_up
 from longrein.langgraph.adopting import OWNER, WRITER
-from longrein.langgraph.instructions import INSTRUCTIONS, leading
+from longrein.langgraph.channels import INSTRUCTIONS, leading
 from longrein.langgraph.interrupts import graph_id
 from longrein.langgraph.listener import Listener, StreamingListener
 from longrein.langgraph.memory import PROGRESS, ROUND, Memory
 from longrein.langgraph.narrator import Narrator
+from longrein.langgraph.responses import Responses
 from longrein.langgraph.savers import JournalSaver, place
 from longrein.langgraph.state import as_messages
 from longrein.langgraph.toolnodes import CONFIG_KEY, GraphCalls, in_tool
@@ -38,9 +36,7 @@ from longrein.tools.signature import problems
 if TYPE_CHECKING:
     from longrein.langgraph.graph import GraphAgent
 
-_STRUCTURED = "structured_response"
-# The notes of the answers that this round has sent to its interrupts, and of whether it wrote a structured response.
-_GIVEN, _RESPONDED = f"{ROUND}given", f"{ROUND}responded"
+_GIVEN = f"{ROUND}given"  # the note of the answers that this round has sent to its interrupts
 
 
 class Rounds:
@@ -53,7 +49,7 @@ class Rounds:
         self.calls = GraphCalls(self.narrator, agent.approval, agent.idempotent)
         self._journalled = JournalSaver(self.memory, self.narrator.post)
         self._progress = self.memory.get(PROGRESS) or {"run": "", "told": 0, "ended": True}
-        self._state: Any = None
+        self._responses = Responses(self.memory, agent.graph.channels)
 
     async def run_to_answer(self) -> str:
         # This run may have been started by another graph's tool, whose callbacks and checkpointer are not for it.
@@ -75,15 +71,12 @@ class Rounds:
 
     async def _run_to_answer(self) -> str:
         run, agent = self.run, self.agent
-        # A child thread is forked and deleted with its parent, which knows only the journal.
-        own = None if run.parent else await agent._own_saver()
-        self._graph: Pregel[Any] = agent._instructed if own else agent._journalled
-        self._saver: BaseCheckpointSaver[Any] = own or self._journalled
-        listener = (StreamingListener if run.stream else Listener)(self.calls)
+        self._graph, self._saver = await agent._with_saver(self._journalled, child=bool(run.parent))
+        listener = (StreamingListener if run.stream else Listener)(self.calls, self._responses)
         self._place = place(run.thread, self._saver)
         self._config = merge_configs(agent.config, self._place, {"callbacks": [listener]})
         self._config["configurable"] |= {CONFIG_KEY: self.calls} | ({"user_id": run.user} if run.user else {})
-        if own:  # it may outlast our store, and be used without it
+        if self._saver is not self._journalled:  # it may outlast our store, and be used without it
             marks = {WRITER: run.turn.start.run} | ({OWNER: run.user} if run.user else {})
             self._config["metadata"] = self._config.get("metadata", {}) | marks
         while True:
@@ -117,19 +110,19 @@ class Rounds:
         messages = catching_up.missing(self.transcript, self.memory, told, state)
         if "messages" in custom:
             messages[-1:] = as_messages(custom["messages"])
-        text = (
-            agent.instructions
-            if isinstance(agent.instructions, str)
-            else await resolved(agent.instructions(run.context))
-        )
+        text = await resolved(agent.instructions(run.context)) if callable(agent.instructions) else agent.instructions
         head = [lc.SystemMessage(text, id=INSTRUCTIONS)] if text else []
         had = leading(state)
         whole = [*head, *state[len(had) :], *messages]
-        if not state or isinstance(self._graph.channels["messages"], LastValue):
-            return custom | {"messages": whole}
-        return custom | {
-            "messages": messages if [m.content for m in had] == [m.content for m in head] else Overwrite(whole)
-        }
+        if not state or self._replaces_messages:
+            messages = whole
+        elif [m.content for m in had] != [m.content for m in head]:
+            return custom | {"messages": Overwrite(whole)}
+        return custom | {"messages": messages}
+
+    @property
+    def _replaces_messages(self) -> bool:
+        return isinstance(self._graph.channels["messages"], LastValue)
 
     def _request(self) -> str:
         """What the user has said in this run that the graph has not been given."""
@@ -154,8 +147,7 @@ class Rounds:
             if course.steered(run) and not self.transcript.reply:
                 await course.take_steers(run)
             if steers := catching_up.steers(self.transcript, self.memory, self._progress["told"], state):
-                replaces = isinstance(self._graph.channels["messages"], LastValue)
-                update = {"messages": [*state, *steers] if replaces else steers}
+                update = {"messages": [*state, *steers] if self._replaces_messages else steers}
         # An answer that is sent twice would also answer its node's next interrupt.
         given = self.memory.get(_GIVEN) or []
         decided = [id for id in run.turn.decided if run.turn.asked[id].point == "interrupt"]
@@ -197,7 +189,7 @@ class Rounds:
     async def _follow(self, input: Any, begins: bool) -> list[str] | None:
         """Runs the graph. Returns the ids of the interrupts that it stopped on, or None if it came to its end."""
         run, calls, told = self.run, self.calls, len(self.transcript.messages)
-        self._state = None
+        self._responses.state = None
         calls.restart()
         self.narrator.forget_state()
         asked: list[str] | None = None
@@ -215,8 +207,8 @@ class Rounds:
                         await run.journal.commit()  # or the next node's text would be heard before this reply
                 elif mode == "updates" and "__interrupt__" in part:
                     asked = [*(asked or ()), *self._ask(part["__interrupt__"])]
-                elif mode == "updates" and _STRUCTURED in self._graph.channels and self._responds(part):
-                    self.memory.set(_RESPONDED, 1)
+                elif mode == "updates":
+                    self._responses.updated(part)
         if not stepped and (hidden := (await self._graph.aget_state(self._place)).interrupts):
             return self._ask(hidden)  # the stream leaves out those of an edge from START
         return asked
@@ -237,18 +229,11 @@ class Rounds:
 
     def _observe(self, state: Any, given: bool) -> None:
         """With `given`, no node has added to it, so the history has all of its messages."""
-        self._state = state
+        self._responses.state = state
         if given:
             self.narrator.forget_state()
         if isinstance(state, dict) and isinstance(messages := state.get("messages"), list):
             self.narrator.state_is(messages)
-
-    def _responds(self, part: dict[str, Any]) -> bool:
-        """Whether a node wrote a structured response, as against handing on the one that the state held."""
-        held = self._state.get(_STRUCTURED) if isinstance(self._state, dict) else None
-        updates = [each for update in part.values() for each in (update if isinstance(update, list) else [update])]
-        values = [update[_STRUCTURED] for update in updates if isinstance(update, dict) and _STRUCTURED in update]
-        return any(value is not held or isinstance(value, str | int | Enum) for value in values)
 
     async def _stop_at_node(self, only_before: bool) -> None:
         """Pauses for `interrupt_before=` and `interrupt_after=`."""
@@ -263,7 +248,7 @@ class Rounds:
         raise Suspended
 
     async def _end(self) -> None:
-        answer = await resolved((self.agent.output or self._default_answer)(self._state))
+        answer = await resolved((self.agent.output or self._default_answer)(self._responses.state))
         text = str(to_content(answer))
         if self.transcript.calls or not (reply := self.transcript.reply) or reply.text != text:
             self.narrator.answer(text)
@@ -271,7 +256,7 @@ class Rounds:
         self._note(len(self.transcript.messages), ended=True)
 
     def _default_answer(self, state: Any) -> Any:
-        if self.memory.get(_RESPONDED) and (structured := state.get(_STRUCTURED)) is not None:
+        if (structured := self._responses.fresh) is not None:
             return structured
         last = next(as_messages(state.get("messages", [])[-1:]), None)
         return last.text if isinstance(last, lc.AIMessage | lc.ToolMessage) else ""

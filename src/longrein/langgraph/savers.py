@@ -9,22 +9,20 @@ from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER
-from langgraph.channels.delta import DeltaChannel
-from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.constants import START
-from langgraph.pregel import Pregel
 
 from longrein._workers import as_async
 from longrein.errors import UsageError
 from longrein.langgraph.memory import Memory
+from longrein.threads.ids import new_thread_id
 
 _ROOT = "checkpoint/"  # the key of the outermost graph's checkpoint
 _PASSING = "step/"  # the prefix of what matters only until the outermost graph's next checkpoint
 _WAIT_SECONDS = 0.05
 
-Channel = Any  # or a managed value
+Saver = BaseCheckpointSaver[Any]
 
 
 class _Unstored(NamedTuple):
@@ -64,7 +62,7 @@ class JournalSaver(BaseCheckpointSaver[int]):
             self.flush()
             if not (saved := self._memory.get(_key(config))):
                 return None
-            found = self._memory.under(_writes_key(config, saved["checkpoint"]["id"]))
+            found = self._memory.under(_writes_key(saved["checkpoint"]["id"]))
         writes = [(task, channel, value) for task, slots in found.items() for channel, value in slots.values()]
         return CheckpointTuple(_at(config, saved["checkpoint"]), saved["checkpoint"], saved["metadata"], None, writes)
 
@@ -87,7 +85,7 @@ class JournalSaver(BaseCheckpointSaver[int]):
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        key = _writes_key(config, config["configurable"]["checkpoint_id"]) + task_id
+        key = _writes_key(config["configurable"]["checkpoint_id"]) + task_id
         with self._memory.lock:
             slots = dict(self._memory.trees.get(key, {}))
             for index, (channel, value) in enumerate(writes):
@@ -131,7 +129,7 @@ class JournalSaver(BaseCheckpointSaver[int]):
             raise UsageError(f"The graph's state key {name!r} cannot be stored: {error}. {advice}") from None
 
 
-def place(thread: str, saver: BaseCheckpointSaver[Any] | None) -> RunnableConfig:
+def place(thread: str, saver: Saver | None) -> RunnableConfig:
     """The config that has a graph keep this thread with this checkpointer."""
     return {"configurable": {"thread_id": thread, CONFIG_KEY_CHECKPOINTER: saver}}
 
@@ -141,7 +139,7 @@ def _key(config: RunnableConfig) -> str:
     return f"{_PASSING if ':' in space else ''}{_ROOT}{space}"  # a colon comes before the id of one task
 
 
-def _writes_key(config: RunnableConfig, checkpoint_id: str) -> str:
+def _writes_key(checkpoint_id: str) -> str:
     return f"{_PASSING}writes/{checkpoint_id}/"
 
 
@@ -151,39 +149,10 @@ def _at(config: RunnableConfig, checkpoint: Any) -> RunnableConfig:
     return {"configurable": {**space, "checkpoint_id": checkpoint["id"]}}
 
 
-class _WholeDelta(DeltaChannel[Any]):
-    def checkpoint(self) -> Any:
-        return self.get()
-
-
-class _WholeTranscript(TranscriptChannel):
-    def from_checkpoint(self, checkpoint: Any) -> Any:
-        return super().from_checkpoint(checkpoint if isinstance(checkpoint, list) else [])
-
-
-def whole_values(name: str, channel: Channel) -> Channel:
-    """For `JournalSaver`. Two kinds of channel leave their values to a checkpointer; here none does."""
-    if isinstance(channel, DeltaChannel):
-        return _WholeDelta(channel.reducer, channel.typ)
-    return _WholeTranscript(channel.typ) if isinstance(channel, TranscriptChannel) else channel
-
-
-def with_channels(graph: Pregel[Any], change: Callable[[str, Channel], Channel]) -> Pregel[Any]:
-    """A copy of the graph and its subgraphs."""
-    twin = copy.copy(graph)
-    twin.channels = {name: change(name, channel) for name, channel in graph.channels.items()}
-    twin.nodes = dict(graph.nodes)
-    for name, node in graph.nodes.items():
-        if isinstance(node.bound, Pregel):
-            inner = with_channels(node.bound, change)
-            twin.nodes[name] = node.copy({"bound": inner, "subgraphs": [inner]})
-    return twin
-
-
-async def awaitable(saver: BaseCheckpointSaver[Any], config: RunnableConfig) -> BaseCheckpointSaver[Any]:
+async def awaitable(saver: Saver) -> Saver:
     """The checkpointer or, if it only blocks as `SqliteSaver` does, a copy that does so in worker threads."""
     try:
-        await saver.aget_tuple(config)
+        await saver.aget_tuple(place(new_thread_id(), None))
     except NotImplementedError:
         twin = copy.copy(saver)
         for name in "get_tuple", "put", "put_writes", "delete_thread", "get_transcript", "get_delta_channel_history":
