@@ -232,6 +232,12 @@ async def test_a_structured_response_is_the_answer(server):
     agent = GraphAgent(create_agent(model_at(server), [], response_format=ToolStrategy(Total)))
     assert (await agent.run("Add.")).output == '{"amount":3}'
 
+    class State(MessagesState):
+        structured_response: Any
+
+    above = GraphAgent(chain(agent.graph, state=State))
+    assert [(await above.run("Add.", thread="t")).output for _ in range(2)] == ['{"amount":3}'] * 2
+
 
 @pytest.mark.parametrize("own", [False, True])
 @pytest.mark.parametrize("value", [{"n": 1}, 7])

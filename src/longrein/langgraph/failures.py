@@ -25,7 +25,7 @@ _KINDS: dict[type[Exception], type[errors.ModelError]] = {
 _SECRET_NAME = re.compile(r"(key|token|secret|password|authorization)$", re.IGNORECASE)
 
 
-def to_error(error: Exception, models: Iterable[object] = ()) -> errors.ModelError:
+def to_error(error: Exception, models: Iterable[object]) -> errors.ModelError:
     """It holds none of these models' keys. Raise it `from None`, as the original may."""
     if isinstance(error, errors.ModelError):
         return error

@@ -1,9 +1,8 @@
 """A LangChain chat model as a Model."""
 
 import contextlib
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, cast
 from urllib.parse import urlsplit
 
@@ -17,14 +16,12 @@ from longrein.errors import BadRequestError, ModelError, UsageError
 from longrein.langgraph.constraints import constraint
 from longrein.langgraph.failures import to_error
 from longrein.langgraph.messages import calls_of, from_langchain, said, to_langchain, whole
-from longrein.messages import AssistantMessage, Image, Message, ToolCall, ToolMessage, ToolSpec, UserMessage, new_id
+from longrein.messages import AssistantMessage, Message, ToolCall, ToolMessage, ToolSpec, UserMessage, new_id
 from longrein.models import Listener, Model, ModelInfo, ReAct, Request
 from longrein.models.base import digest
 from longrein.models.writer import Writer, call_arguments, call_name, parts_of
 
 _ADDRESS_FIELDS = ("azure_endpoint", "openai_api_base", "anthropic_api_url", "base_url", "api_base", "endpoint")
-
-Ask = Callable[[dict[str, Any]], Awaitable[lc.BaseMessage]]
 
 
 def adapt(model: Runnable[Any, Any]) -> Model:
@@ -141,7 +138,7 @@ class Chat(Runnable[Attempt, AssistantMessage]):
             names = {spec.name for spec in request.tools}
             others = [tool for tool in kwargs["tools"] if _tool_name(tool) not in names]
             kwargs["tools"] = [*model.kwargs.get("tools", ()), *others]
-        theirs = await self._ask_within_schema(partial(self._ask, model, messages, config, input), request, kwargs)
+        theirs = await self._ask(model, messages, config, input, kwargs)
         for call in calls_of(theirs):
             call["id"] = call["id"] or new_id()
         [reply] = from_langchain([theirs])
@@ -149,32 +146,34 @@ class Chat(Runnable[Attempt, AssistantMessage]):
             raise ModelError(f"The model replied with a {type(theirs).__name__}, not an AIMessage.")
         return reply.replace(model=reply.model or self.info.name, origin=self._origin)
 
-    async def _ask_within_schema(self, ask: Ask, request: Request, kwargs: dict[str, Any]) -> lc.BaseMessage:
+    async def _ask(self, model: Any, messages: list[Any], config: Any, attempt: Attempt, kwargs: dict[str, Any]) -> Any:
         """A server that rejects the schema is asked again without it, since the instructions describe it too."""
-        if request.output is not self._rejected and (bound := constraint(self.model, request, kwargs)):
-            try:
-                return await ask(kwargs | bound)
-            except Exception as raised:
-                error = to_error(raised, [self.model])
-                if not isinstance(error, BadRequestError) or error.status is None:  # or some of it may have been heard
-                    raise
-            reply, self._rejected = await ask(kwargs), request.output
-            return reply
-        return await ask(kwargs)
 
-    async def _ask(self, model: Any, messages: list[Any], config: Any, attempt: Attempt, kwargs: Any) -> lc.BaseMessage:
-        if attempt.sent:
-            await attempt.listener.ready()
-        attempt.sent = True
-        # A model that streams inside ainvoke would hand back cut arguments as whole ones.
-        if attempt.request.stream or getattr(self.model, "streaming", False):
-            return await self._hear(model.astream(messages, config, **kwargs), attempt)
-        return cast(lc.BaseMessage, await model.ainvoke(messages, config, **kwargs))
+        async def ask(**bound: Any) -> Any:
+            if attempt.sent:
+                await attempt.listener.ready()
+            attempt.sent = True
+            # A model that streams inside ainvoke would hand back cut arguments as whole ones.
+            if attempt.request.stream or getattr(self.model, "streaming", False):
+                return await self._hear(model.astream(messages, config, **kwargs | bound), attempt)
+            return await model.ainvoke(messages, config, **kwargs | bound)
+
+        request = attempt.request
+        if request.output is self._rejected or not (bound := constraint(self.model, request, kwargs)):
+            return await ask()
+        try:
+            return await ask(**bound)
+        except Exception as raised:
+            error = to_error(raised, [self.model])
+            if not isinstance(error, BadRequestError) or error.status is None:  # or some of it may have been heard
+                raise
+        reply, self._rejected = await ask(), request.output
+        return reply
 
     async def _hear(self, stream: Any, attempt: Attempt) -> lc.BaseMessage:
         chunks = []
         try:
-            async with contextlib.aclosing(cast(AsyncGenerator[Any], stream)):
+            async with contextlib.aclosing(stream):
                 async for chunk in stream:
                     chunks.append(chunk)
                     if attempt.request.stream:
@@ -213,35 +212,24 @@ class ChatWriter(Writer):
     def __init__(self, origin: str) -> None:
         super().__init__(origin, frozenset())
         self._messages: list[lc.BaseMessage] = []
-        self._images: list[str | Image] = []
 
     def write(self, messages: Sequence[Message]) -> list[Any]:
         super().write(messages)
-        self._show_images()
         return list(self._messages)
 
     def user(self, message: UserMessage) -> None:
-        self._show_images()
         self._add(message.replace(content=tuple(parts_of(message))) if message.images else message)
 
     def assistant(self, message: AssistantMessage) -> None:
-        self._show_images()
         text = message.text or message.refusal
         calls = [ToolCall(call_name(call), call_arguments(call), self.call_id(message, call)) for call in message.calls]
         if calls or text.strip():
             self._add(message.replace(text=text, calls=tuple(calls)))
 
     def result(self, message: ToolMessage, call_id: str) -> None:
-        if images := message.images:
-            self._images += [f"The images from call {call_id} of {message.name or 'the tool'}:", *images]
-            message = message.replace(content=message.text or "The images follow.")
+        if message.images:  # which not every provider takes in a result
+            message = message.replace(content=self.text_alone(message, call_id))
         self._add(message.replace(call_id=call_id, content=message.content or ""))
-
-    def _show_images(self) -> None:
-        """Not every provider takes images in a tool's result, so they follow the last result."""
-        if self._images:
-            self._add(UserMessage(tuple(self._images)))
-            self._images = []
 
     def _add(self, message: Message) -> None:
         self._messages += to_langchain([message])

@@ -102,20 +102,20 @@ class LangChainTool(Tool):
         assert ctx.call
         values: dict[str, Any] = {}
         for name, mark in self._injected.items():
-            field = (mark.field if isinstance(mark, InjectedState) else None) or name
-            if mark is ToolRuntime:
+            field = mark.field if isinstance(mark, InjectedState) else None
+            if _is(mark, InjectedToolCallId):
+                values[name] = ctx.call.id
+            elif mark is ToolRuntime:
                 state: Any = {"messages": to_langchain(ctx.history)}
                 values[name] = ToolRuntime(state, ctx.context, config, lambda _: None, ctx.call.id, None)
-            elif _is(mark, InjectedToolCallId):
-                values[name] = ctx.call.id
-            elif _is(mark, InjectedState) and getattr(mark, "field", None) in (None, "messages"):
-                messages = to_langchain(ctx.history)
-                values[name] = messages if getattr(mark, "field", None) else {"messages": messages}
+            elif field == "messages":
+                values[name] = to_langchain(ctx.history)
+            elif _is(mark, InjectedState) and not field:
+                values[name] = {"messages": to_langchain(ctx.history)}
             else:
+                context, key = ctx.context, field or name
                 with contextlib.suppress(KeyError, AttributeError):  # it may have a default
-                    values[name] = (
-                        ctx.context[field] if isinstance(ctx.context, Mapping) else getattr(ctx.context, field)
-                    )
+                    values[name] = context[key] if isinstance(context, Mapping) else getattr(context, key)
         return values
 
 
