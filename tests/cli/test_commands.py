@@ -30,6 +30,15 @@ def test_help_imports_no_command():
     assert imported("--help") == imported("threads", "--help") == ({"click"}, {"cli"})
 
 
+@pytest.mark.parametrize(
+    "command", ["run", "chat", "serve", "worker", "threads show", "threads resume", "apis list", "auth list"]
+)
+def test_a_commands_help_imports_no_runtime(command):
+    packages, parts = imported(*command.split(), "--help")
+    assert packages <= {"click", "msgspec"}
+    assert {part.split(".")[0] for part in parts if part[0] != "_"} <= {"cli", "errors", "messages", "threads"}
+
+
 def test_listing_imports_only_the_store(begin):
     begin("Hi.")
     packages, parts = imported("threads", "list", *STORE)

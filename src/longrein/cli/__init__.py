@@ -1,4 +1,7 @@
-"""The `longrein` command. A command's module is imported only when that command is run, so `--help` is quick."""
+"""The `longrein` command.
+
+So that help is quick, a command's module is imported only when it is named, and the runtime only when it runs.
+"""
 
 import importlib
 import io

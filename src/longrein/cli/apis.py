@@ -20,8 +20,6 @@ from longrein.cli.loading import load_env
 from longrein.cli.output import note, say, say_json
 from longrein.errors import ToolError, UsageError
 from longrein.messages import ToolCall
-from longrein.runs.asking import at_terminal
-from longrein.tools.offer import ToolSearch
 
 if TYPE_CHECKING:
     from longrein.apis import Apis
@@ -37,6 +35,7 @@ if TYPE_CHECKING:
 def list_tools(sources: tuple[str, ...], search: str | None, as_json: bool, **filters: tuple[str, ...]) -> None:
     """List the tools of these APIs, or of agents_map.yaml. A SOURCE is an alias, a path, a URL or NAME=SOURCE."""
     from longrein.apis.aliases import NAMES
+    from longrein.tools.offer import ToolSearch
 
     _, tools = load_apis(sources, **{key: given for key, given in filters.items() if given})
     if search is not None:
@@ -79,6 +78,8 @@ def show(source: str, name: str | None, as_json: bool) -> None:
 @options.env_file
 def call(source: str, name: str, given: tuple[str, ...], yes: bool, env_file: Path | None, **settings: Any) -> None:
     """Call a tool, and print what the model would read. The status is 1 after an HTTP error."""
+    from longrein.runs.asking import at_terminal
+
     load_env(env_file)
     tool = _find(load_apis([source], **settings)[1], name)
     try:
@@ -107,7 +108,6 @@ def load_apis(sources: Iterable[str], **settings: Any) -> tuple[Apis, list[Opera
 
 
 def _find(tools: list[OperationTool], name: str) -> OperationTool:
-
     by_name = {tool.operation.id: tool for tool in tools} | {tool.name: tool for tool in tools}
     if name and name in by_name:
         return by_name[name]

@@ -1,19 +1,20 @@
 """`longrein auth`: credentials in the system keyring. No secret is an option, where other users could read it."""
 
+from __future__ import annotations
+
 import asyncio
 import sys
 import threading
 import webbrowser
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from longrein.apis import Api
-from longrein.apis.credentials import logins, origin_of
-from longrein.apis.credentials.logins import Login
-from longrein.apis.credentials.signing_in import Choices, sign_in
 from longrein.cli.output import note, say
 from longrein.errors import UsageError
+
+if TYPE_CHECKING:
+    from longrein.apis.credentials.logins import Login
 
 
 @click.command()
@@ -38,6 +39,9 @@ def login(source: str, name: str | None, base_url: str | None, no_browser: bool,
 
     The secret is asked for, or read from standard input.
     """
+    from longrein.apis import Api
+    from longrein.apis.credentials import logins
+    from longrein.apis.credentials.signing_in import Choices, sign_in
 
     def show(url: str) -> None:
         note(f"Open this address to log in:\n{url}")
@@ -61,6 +65,8 @@ def login(source: str, name: str | None, base_url: str | None, no_browser: bool,
 @click.argument("name")
 def logout(name: str) -> None:
     """Remove saved credentials, by their name or origin in `auth list`. The provider is not told."""
+    from longrein.apis.credentials import logins, origin_of
+
     if not (saved := logins.find(name) or logins.find(origin_of(name))):
         raise UsageError(f"Nothing is saved for {name}. `longrein auth list` shows what is.")
     saved.delete()
@@ -70,6 +76,8 @@ def logout(name: str) -> None:
 @click.command()
 def list_logins() -> None:
     """List saved credentials, without their secrets."""
+    from longrein.apis.credentials import logins
+
     every = logins.every()
     for saved in every:
         say(f"{saved.name:{max(len(s.name) for s in every)}}  {saved.kind:7}  {saved.origin}")

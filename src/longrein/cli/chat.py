@@ -1,29 +1,33 @@
 """`longrein chat`: a conversation on one thread."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from longrein.cli import options
-from longrein.cli.driver import Driver, driving
 from longrein.cli.failures import FAILED, complain
 from longrein.cli.output import command, note
-from longrein.cli.setup import Setup
 from longrein.errors import Paused
-from longrein.runs.asking import at_terminal
 from longrein.threads.ids import new_thread_id
+
+if TYPE_CHECKING:
+    from longrein.cli.driver import Driver
 
 
 @click.command()
 @options.thread
 @options.setup
-def chat(thread: str | None, **given: Any) -> None:
+def chat(thread: str | None, **setup: Any) -> None:
     """Talk with an agent. Ctrl-C cancels a turn, and Ctrl-D leaves. From a pipe, each line is a message."""
-    setup = Setup(**given)
-    with driving(setup, thread) as driver:
+    from longrein.cli.driver import driving
+    from longrein.runs.asking import at_terminal
+
+    with driving(thread, **setup) as driver:
         thread = new_thread_id("chat") if thread is None else thread
         # Read now, so that a bad id or store is refused before anyone types.
         earlier = driver.wait(driver.runner.history(thread)) if driver.state(thread) else []
@@ -35,7 +39,7 @@ def chat(thread: str | None, **given: Any) -> None:
                 not _attempt(partial(driver.send, line.strip(), thread)) for line in sys.stdin if line.strip()
             )
         if driver.runner.store.shared and driver.state(thread):
-            note(f"To go on: {command('chat', thread=thread, **setup.options)}")
+            note(f"To go on: {command('chat', thread=thread, **driver.setup.options)}")
     raise click.exceptions.Exit(FAILED if failures else 0)
 
 

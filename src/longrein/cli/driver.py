@@ -26,8 +26,8 @@ from longrein.threads.state import ThreadState
 
 
 class Driver:
-    def __init__(self, runner: Runner[Any], loop: asyncio.Runner, out: TextIO, as_json: bool) -> None:
-        self.runner, self.wait, self.out, self._as_json = runner, loop.run, out, as_json
+    def __init__(self, runner: Runner[Any], loop: asyncio.Runner, out: TextIO, setup: Setup) -> None:
+        self.runner, self.wait, self.out, self.setup = runner, loop.run, out, setup
         info = getattr(getattr(runner, "model", None), "info", None)
         self._cold_model: str | None = info.name if info and info.provider == "local" else None
 
@@ -72,7 +72,7 @@ class Driver:
 
     def _show(self, begin: Callable[[], Run[Any]], resumed: str | None = None) -> Result[Any]:
         async def begin_and_show() -> Result[Any]:
-            return await show(begin(), self.out, as_json=self._as_json, team=team)
+            return await show(begin(), self.out, as_json=self.setup.as_json, team=team)
 
         team = None
         if isinstance(self.runner, Team):
@@ -88,14 +88,16 @@ class Driver:
 
 
 @contextlib.contextmanager
-def driving(setup: Setup, thread: str | None, *, resuming: bool = False) -> Iterator[Driver]:
+def driving(thread: str | None, *, resuming: bool = False, **given: Any) -> Iterator[Driver]:
+    """`given` holds the fields of Setup."""
+    setup = Setup(**given)
     out, report = sys.stdout, setup.report
     # What an agent's own code prints is no part of the answer.
     with contextlib.redirect_stdout(sys.stderr), contextlib.ExitStack() as stack:
         runner = setup.load(thread, resuming=resuming)  # first, since the user's file may run a loop of its own
         loop = stack.enter_context(asyncio.Runner())
         try:
-            yield Driver(runner, loop, out, setup.as_json)
+            yield Driver(runner, loop, out, setup)
         except Paused as pause:
             note(_how_to_go_on(pause, setup, runner.store.shared))
             raise click.exceptions.Exit(PAUSED) from None

@@ -1,5 +1,7 @@
 """Loads what a user names: their runners, their functions and their env file."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import importlib
@@ -9,15 +11,19 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from longrein.cli import stores
 from longrein.cli.failures import describe
 from longrein.errors import UsageError
-from longrein.runs import Runner
+
+if TYPE_CHECKING:
+    from longrein.runs import Runner
 
 
 def load_runner(target: str, store: str | None, default_names: tuple[str, ...] = ("agent", "team")) -> Runner[Any]:
+    from longrein.runs import Runner
+
     module, source, name = _import_target(target, *default_names)
     runner = getattr(module, name, None)
     if not isinstance(runner, Runner):
@@ -38,6 +44,8 @@ def load_runners(targets: Iterable[str], store: str | None, env_file: Path | Non
 
 def load_reader(store: str | None, agent: str | None = None, env_file: Path | None = None) -> Runner[Any]:
     """A runner on a store that exists: the user's own, or one with no model and no tools."""
+    from longrein.runs import Runner
+
     load_env(env_file)
     with contextlib.redirect_stdout(sys.stderr):  # what the user's file prints is no part of the output
         runner = load_runner(agent, store) if agent else Runner(store=stores.place(store))

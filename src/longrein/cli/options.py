@@ -7,6 +7,9 @@ from typing import Any
 
 import click
 
+#: What --plan calls THREE_STEPS.
+SHIPPED_PLAN = "three-steps"
+
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 

@@ -1,17 +1,20 @@
 """The `longrein threads` commands that go on with a run, and so need its agent."""
 
-from typing import Any
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from longrein.cli import options
-from longrein.cli.driver import Driver, driving
 from longrein.cli.output import note
-from longrein.cli.setup import Setup
-from longrein.cli.transcript import pending_lines
 from longrein.errors import UsageError
 from longrein.messages import Pending
-from longrein.runs.asking import at_terminal
+
+if TYPE_CHECKING:
+    from longrein.cli.driver import Driver
 
 _ids = click.argument("ids", nargs=-1, metavar="[ID]...")
 _all = click.option("--all", "every", is_flag=True, help="Every call that is pending now, and none that comes later.")
@@ -27,10 +30,11 @@ _by = click.option("--by", metavar="NAME", help="Who decided, for the journal. D
 @options.setup
 def resume(thread: str, step: bool, edit: str | None, edited_id: str | None, by: str | None, **setup: Any) -> None:
     """Go on after a crash, a failure, a cancel or a breakpoint."""
+    from longrein.runs.asking import at_terminal
+
     if edited_id is not None and edit is None:
         raise UsageError("--id goes with --edit.")
-    with driving(Setup(**setup), thread, resuming=True) as driver:
-        pending = _pending(driver, thread)
+    with _resuming(thread, setup) as (driver, pending):
         edits = {} if edit is None else {_breakpoint(pending, edited_id): edit}
         calls = [item for item in pending if item.is_call and item.id not in edits]
         decisions = driver.ask(thread, calls) if calls and at_terminal() else {}
@@ -46,10 +50,11 @@ def resume(thread: str, step: bool, edit: str | None, edited_id: str | None, by:
 @options.setup
 def approve(thread: str, ids: tuple[str, ...], every: bool, edit: str | None, by: str | None, **setup: Any) -> None:
     """Let pending calls run, and go on with the run. With no ID, on a terminal, it asks about each."""
+    from longrein.runs.asking import at_terminal
+
     if edit is not None and len(ids) != 1:
         raise UsageError("--edit changes one call. Name it by its id.")
-    with driving(Setup(**setup), thread, resuming=True) as driver:
-        pending = _pending(driver, thread)
+    with _resuming(thread, setup) as (driver, pending):
         if pending and not ids and not every and at_terminal():
             driver.resume(thread, by=by, **driver.ask(thread, pending))
         else:
@@ -66,15 +71,19 @@ def approve(thread: str, ids: tuple[str, ...], every: bool, edit: str | None, by
 @options.setup
 def deny(thread: str, ids: tuple[str, ...], every: bool, reason: str, by: str | None, **setup: Any) -> None:
     """Refuse pending calls, and go on with the run."""
-    with driving(Setup(**setup), thread, resuming=True) as driver:
-        driver.resume(thread, by=by, deny=dict.fromkeys(_choose(_pending(driver, thread), ids, every), reason))
+    with _resuming(thread, setup) as (driver, pending):
+        driver.resume(thread, by=by, deny=dict.fromkeys(_choose(pending, ids, every), reason))
 
 
-def _pending(driver: Driver, thread: str) -> tuple[Pending, ...]:
-    state = driver.wait(driver.runner.status(thread))
-    if state.parent:
-        raise UsageError(f"Thread {thread!r} works for {state.parent!r}. Resume or decide on that one.")
-    return state.pending
+@contextlib.contextmanager
+def _resuming(thread: str, setup: dict[str, Any]) -> Iterator[tuple[Driver, tuple[Pending, ...]]]:
+    from longrein.cli.driver import driving
+
+    with driving(thread, resuming=True, **setup) as driver:
+        state = driver.wait(driver.runner.status(thread))
+        if state.parent:
+            raise UsageError(f"Thread {thread!r} works for {state.parent!r}. Resume or decide on that one.")
+        yield driver, state.pending
 
 
 def _breakpoint(pending: tuple[Pending, ...], wanted: str | None) -> str:
@@ -88,6 +97,8 @@ def _breakpoint(pending: tuple[Pending, ...], wanted: str | None) -> str:
 
 def _choose(pending: tuple[Pending, ...], named: tuple[str, ...], every: bool) -> tuple[str, ...]:
     """Always ids, so that a decision cannot reach a call that became pending in the meantime."""
+    from longrein.cli.transcript import pending_lines
+
     calls = [item for item in pending if item.is_call]
     if named and every:
         raise UsageError("Name the calls or use --all, not both.")

@@ -9,6 +9,7 @@ from typing import Any
 from longrein.agent import Agent
 from longrein.cli import stores
 from longrein.cli.loading import load_env, load_runner, on_fleet
+from longrein.cli.options import SHIPPED_PLAN
 from longrein.cli.tools import calculator, clock
 from longrein.errors import ThreadNotFound, UsageError
 from longrein.models import resolve
@@ -21,8 +22,6 @@ from longrein.tools import Toolset
 #: The name of the built-in agent. Threads record it, which tells them from those of a user's unnamed agent.
 OWN_AGENT = "longrein"
 OWN_TEAM = "longrein-team"
-#: What --plan calls THREE_STEPS.
-SHIPPED_PLAN = "three-steps"
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """The `longrein threads` commands that work on one thread, and start no run."""
 
+from __future__ import annotations
+
 import asyncio
 import math
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -12,12 +14,12 @@ from longrein.cli.failures import FAILED
 from longrein.cli.listing import fields
 from longrein.cli.loading import load_reader
 from longrein.cli.output import say, say_json, say_json_lines
-from longrein.cli.transcript import transcript
 from longrein.errors import UsageError
-from longrein.events import Event
-from longrein.runs import Runner
-from longrein.threads.reading import not_found
-from longrein.threads.state import ThreadState
+
+if TYPE_CHECKING:
+    from longrein.events import Event
+    from longrein.runs import Runner
+    from longrein.threads.state import ThreadState
 
 T = TypeVar("T")
 
@@ -28,6 +30,8 @@ T = TypeVar("T")
 @click.option("--json", "as_json", is_flag=True, help="Print the status and what is pending as JSON.")
 def show(thread: str, as_json: bool, **where: Any) -> None:
     """Show a thread's transcript, its status and what it waits for."""
+    from longrein.cli.transcript import transcript
+
     if as_json:
         say_json(fields(_on(where, lambda runner: runner.status(thread))))
     else:
@@ -79,6 +83,8 @@ def fork(thread: str, at: int | None, **where: Any) -> None:
 @options.reading
 def delete(thread: str, **where: Any) -> None:
     """Remove a thread and its child threads for good. Its run is stopped first."""
+    from longrein.threads.reading import not_found
+
     if not _on(where, lambda runner: runner.delete(thread)):
         raise not_found(thread)
     say("deleted")
