@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import time
 
 import pytest
@@ -208,6 +209,23 @@ async def test_a_failed_second_try_leaves_the_outcome_unknown(timeout):
         await run.cancel(grace=0)
     result = (await agent.resume("t")).messages[2]
     assert (result.outcome, result.text.splitlines()[1]) == ("unknown", "Error: In progress.")
+
+
+async def test_a_cancel_that_the_model_swallows_is_repeated(monkeypatch):
+    monkeypatch.setattr("longrein.runs.interrupts.REPEAT_SECONDS", 0.01)
+    latch = Latch()
+
+    async def stubborn(messages):
+        for _ in range(2):
+            with contextlib.suppress(asyncio.CancelledError):
+                await latch.wait()
+        return await latch.wait()
+
+    run = Agent(stubborn).start("go")
+    await latch.entered.wait()
+    async with asyncio.timeout(20):
+        await run.cancel()
+    assert ((await run).status, latch.calls) == ("cancelled", 3)
 
 
 async def test_a_tool_can_cancel_its_own_run():

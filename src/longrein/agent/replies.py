@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from longrein.agent.agent import Agent
 
 _NO_USAGE = Usage()
-_SCREENING_SECONDS = 5  # for the interceptors to pass the text that a cancel left
+_SCREENING_SECONDS = 5  # for the interceptors to pass the text that a cancel left, before the cancel is repeated
 
 
 class Replies(Listener):
