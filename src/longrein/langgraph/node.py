@@ -75,7 +75,7 @@ class RunnerNode(Runnable[Any, dict[str, Any]]):
         calls.run.begin_graceful()
         try:
             result = await delegate(
-                calls.run, self.runner, task, prompt, self.runner.name, history=history, again=True, here=True
+                calls.run, self.runner, task, prompt, self.runner.name, history=history, force=True, here=True
             )
         except Suspended:
             calls.paused = True

@@ -28,7 +28,6 @@ IfBusy = Literal["wait", "refuse", "interrupt"]
 IfPaused = Literal["raise", "deny"]
 Vet = Callable[[Pending, Decided], None]
 
-DEFAULT_GRACE = edits.DEFAULT_GRACE
 _SUPERSEDED = "a new message arrived"
 
 
@@ -137,7 +136,8 @@ class Resume(msgspec.Struct):
     decisions: Mapping[str, Decided] = {}
     #: For a child, its parent's decisions. Those on its own pending calls apply.
     inherited: Mapping[str, Decided] | None = None
-    again: bool = False
+    #: Whether a child goes on even if it was itself cancelled.
+    force: bool = False
     by: str | None = None
     vet: Vet | None = None
 
@@ -181,7 +181,7 @@ class Resume(msgspec.Struct):
     def _revives(self, turn: Turn, revive: tuple[str, ...]) -> bool:
         assert turn.end
         if self.inherited is not None and turn.cancel:
-            return turn.cancel.inherited or self.again  # a child that was itself cancelled stays so
+            return turn.cancel.inherited or self.force
         if self.decisions and turn.end.status in ("cancelled", "paused"):
             return False  # an approval that is sent twice must not undo a cancel, or pass a later breakpoint
         return turn.end.status in revive

@@ -33,7 +33,7 @@ async def delegate(
     via: str,
     *,
     name: str = "",
-    again: bool = False,
+    force: bool = False,
     here: bool = False,
     history: Sequence[Message] = (),
 ) -> Result[Any]:
@@ -41,12 +41,12 @@ async def delegate(
 
     It raises the child's failure, or Suspended if the child pauses or stops with its parent. `via` is how the parent's
     runner finds this runner again, to check a decision on one of its pending calls. `name` stands for the runner's
-    in paths. With `again`, it goes on even with a child that was itself cancelled. With `here`, no executor gets it.
+    in paths. With `force`, it goes on even with a child that was itself cancelled. With `here`, no executor gets it.
     """
     if parent.stopping:
         raise Suspended
     _check_depth(parent, runner)
-    resume = Resume(inherited=parent.turn.decided, again=again) if child in parent.turn.children else None
+    resume = Resume(inherited=parent.turn.decided, force=force) if child in parent.turn.children else None
     thread = f"{parent.thread}/{child}"
     before = await look_up(parent.home.store, thread, None) if resume else None
     await parent.journal.commit(ChildStarted(child, name or runner.name, before.length if before else 0))

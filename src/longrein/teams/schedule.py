@@ -93,7 +93,7 @@ class Schedule:
         try:
             runner = await self._team._runner_for(member, self._offer)
             result = await delegate(
-                run, runner, child, prompt, member.id, name=member.id, again=before.status == "failed"
+                run, runner, child, prompt, member.id, name=member.id, force=before.status == "failed"
             )
             if result.status == "cancelled":
                 state = state.replace(status="failed", error=f"It was cancelled. {result.reason}".strip())

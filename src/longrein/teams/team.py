@@ -119,7 +119,7 @@ class Team(Runner[str]):
             request = briefs.request(run.transcript)
             planner = await self._planning_agent(request, offer)
             result = await delegate(
-                run, planner, f"{run.turn.round}.{_PLANNER}", request, _PLANNER, again=True, here=True
+                run, planner, f"{run.turn.round}.{_PLANNER}", request, _PLANNER, force=True, here=True
             )
             return Plan.of(result.output)
         if callable(plan := self.planner):
