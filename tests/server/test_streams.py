@@ -61,6 +61,23 @@ async def test_the_runs_after_an_accepted_one_replay_no_earlier_child(api):
     assert list(by_thread(await api.events("t", tree="true", after=after))) == ["t"]
 
 
+async def test_a_message_that_denies_a_pause_gets_the_reply_that_it_asks_for(api):
+    await api.run("refund 1", "t")
+    after = (await api.run("refund 2", "t", "accepted", 202, if_paused="deny"))["after"]
+    assert (await api.events("t", after=after))[0]["type"] == "run_start"
+    body = {"prompt": "hi", "thread": "t", "if_paused": "deny", "reply": "stream"}
+    assert text_of(await api.stream("POST", "/api/runs", json=body)) == "Echo: hi"
+    await api.run("refund 3", "t")
+    assert (await api.run("fail", "t", if_paused="deny"))["status"] == "failed"
+
+
+async def test_ids_do_not_name_the_finished_children_of_earlier_runs(api):
+    for prompt in "ask fail", "ask fail", "hi":
+        await api.run(prompt, "t")
+    last = stored(await api.events("t", tree="true"))[-1]
+    assert last["@"] == str(last["seq"])
+
+
 async def test_going_on_from_an_id_reads_no_earlier_run(api, monkeypatch):
     async def counted(self, *args, **options):
         page = await read_page(self, *args, **options)

@@ -24,6 +24,7 @@ from longrein.events import (
 )
 from longrein.threads import Page, Store, ThreadInfo
 from longrein.threads.reading import Reading, not_found
+from longrein.threads.store import UNFINISHED
 from longrein.threads.transcript import read_entry
 
 _PAGE_ENTRIES, _PAGE_BYTES = 500, 1 << 18
@@ -161,6 +162,11 @@ class Tail:
                 del self._children[entry.child]
         elif type(entry) is RunStarted and passed:
             self._children = {name: child for name, child in self._children.items() if child._key in self._seen}
+        elif type(entry) is RunStarted:  # no earlier run can be resumed now
+            self._children = {name: child for name, child in self._children.items() if child._has_more()}
+
+    def _has_more(self) -> bool:
+        return any(it._stale or it._ahead or not it.info or it.info.status in UNFINISHED for it in self.family())
 
     async def _fill(self) -> bool:
         if not self._stale:

@@ -69,7 +69,8 @@ async def start_run(call: Call, body: NewRun) -> Accepted | Outcome | EventStrea
         if_busy=body.if_busy,
         if_paused=body.if_paused,
     )
-    if not isinstance(started := await anext(run.watch(), None), RunStarted):  # it was refused, or cancelled in line
+    starts = (event async for event in run.watch() if isinstance(event, RunStarted))  # denials may come first
+    if not (started := await anext(starts, None)):  # it was refused, or cancelled in line
         await run
         return await _outcome(call, runner, run)
     if body.reply == "stream":
