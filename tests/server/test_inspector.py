@@ -334,6 +334,42 @@ def test_a_graphs_question_is_answered_with_text_or_json(visit, tmp_path):
         user.sees("Got '7' and True.")
 
 
+TWO_QUESTIONS = """
+import time
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import interrupt
+from longrein.langgraph import GraphAgent
+
+def place(state):
+    answer = interrupt("Where to?")
+    time.sleep(0.3)  # so that the cards leave the page
+    return {"messages": [("ai", f"To {answer!r}.")]}
+
+def sure(state):
+    return {"messages": [("ai", f"Sure: {interrupt('Sure?')!r}.")]}
+
+graph = StateGraph(MessagesState).add_node(place).add_node(sure).add_edge(START, "place").add_edge(START, "sure")
+agent = GraphAgent(graph.compile())
+"""
+
+
+def test_an_answer_is_sent_only_as_it_was_written(visit, tmp_path):
+    require(find_spec("langgraph"), "LangGraph")
+    (tmp_path / "app.py").write_text(TWO_QUESTIONS)
+    with Served(tmp_path, "-m", "longrein", "serve", "app.py:agent") as server:
+        user = visit(server)
+        user.start("Publish", "paused")
+        place, sure = (user.pending.filter(has_text=words) for words in ("Where to?", "Sure?"))
+        sure.get_by_role("button", name="Answer").click()  # as the second half of a double click would
+        sure.get_by_role("textbox").fill("false")
+        sure.get_by_label("JSON").check()
+        place.get_by_role("textbox").fill("the blog")
+        place.get_by_role("button", name="Answer").click()
+        expect(place).to_have_count(0)
+        sure.get_by_role("button", name="Answer").click()
+        user.sees("Sure: False.")
+
+
 def test_stepping_from_a_breakpoint(user):
     user.start("Hello")
     user.break_at("before_model")

@@ -18,8 +18,10 @@ export function Pending({ pending, api, server, runnable, shortcuts }) {
   const isCall = approval || point === "before_tool";
   const original = isCall ? pretty(call.arguments ?? "{}") : question ? pretty(text) : text;
   const place = `${api.thread} ${id}`;
-  const [edit, showEdit] = useState(drafts.get(place) ?? null);
-  const setEdit = (text) => (drafts.set(place, text), showEdit(text));
+  const [draft, showDraft] = useState(drafts.get(place) ?? { edit: null, json: false });
+  const { edit, json } = draft;
+  const change = (part) => showDraft(drafts.set(place, { ...draft, ...part }).get(place));
+  const setEdit = (edit) => change({ edit });
   const [reason, setReason] = useState(null);
   const [problem, setProblem] = useState("");
   const [act, busy] = useAction((error) => setProblem(error.message));
@@ -31,7 +33,7 @@ export function Pending({ pending, api, server, runnable, shortcuts }) {
   const answer = (event) => {
     event.preventDefault();
     try {
-      resume({ answer: { [id]: event.target.json.checked ? exactly(edit ?? "") : (edit ?? "") } });
+      resume({ answer: { [id]: json ? exactly(edit) : edit } });
     } catch (error) {
       setProblem(`This is not JSON. ${error.message}`);
     }
@@ -54,11 +56,12 @@ export function Pending({ pending, api, server, runnable, shortcuts }) {
       <input
         aria-label="Answer"
         placeholder="Your answer"
+        required
         value=${edit ?? ""}
         onInput=${(event) => setEdit(event.target.value)}
       />
       <label title='Such as true, 3 or {"type": "accept"}'>
-        <input type="checkbox" name="json" />
+        <input type="checkbox" checked=${json} onChange=${(event) => change({ json: event.target.checked })} />
         JSON
       </label>
       <${Button} type="submit" kind="primary" disabled=${busy}>Answer<//>
