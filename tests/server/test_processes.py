@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import shutil
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import aiohttp
 from longrein import Agent, tool
 from longrein.server import Server
 from longrein.testing import Scripted, call
+from longrein.threads.sqlite import SQLiteStore
 from tests.conftest import require
 from tests.server import shop
 from tests.server.support import SHOP, TOKEN, at, process, read, serving, stored, text_of
@@ -85,13 +87,29 @@ async def test_a_draining_server_finishes_its_runs_and_takes_no_more():
         assert await api.status("t") == "completed"
 
 
-async def test_a_run_that_cannot_be_resumed_is_tried_once_and_holds_up_no_other(caplog):
-    async def crash(thread, **options):
-        async with shop.make("threads.db") as agent:
-            agent.start(f"work {thread}", thread=thread, **options)
-            await eventually(Path(f"{thread}.log").exists)
-            await agent.release(grace=0)
+async def crash(thread, **options):
+    async with shop.make("threads.db") as agent:
+        agent.start(f"work {thread}", thread=thread, **options)
+        await eventually(Path(f"{thread}.log").exists)
+        await agent.release(grace=0)
 
+
+async def test_a_server_does_not_recover_a_run_that_it_still_holds(monkeypatch):
+    monkeypatch.setattr(SQLiteStore, "renew", lambda self, leases: asyncio.sleep(0))  # as on a starved machine
+    async with serving(Server(agent := shop.make("threads.db"), token=TOKEN, drain=0, grace=0)) as api:
+        await api.run("work held", "held", "accepted")
+        await eventually(Path("held.log").exists)
+        with contextlib.closing(sqlite3.connect("threads.db")) as db, db:
+            db.execute("update longrein_threads set expires = 0")
+        await crash("other")
+        assert (await api.events("other"))[-1]["status"] == "completed"  # so a sweep has seen both
+        assert await api.status("held") == "crashed" and agent.concurrency()["runs"] == {"active": 1, "waiting": 0}
+        Path("held").touch()
+        events = await api.events("held")
+        assert (text_of(events), count(events, "run_resume")) == ("Got: worked", 0)
+
+
+async def test_a_run_that_cannot_be_resumed_is_tried_once_and_holds_up_no_other(caplog):
     await crash("stuck", context="not stored")
     async with serving(Server(shop.make("threads.db"), token=TOKEN)) as api:
         for thread in "first", "second":

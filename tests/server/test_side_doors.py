@@ -10,7 +10,7 @@ from langgraph.types import interrupt
 from longrein.control import Breakpoint, Interceptor
 from longrein.langgraph import GraphAgent
 from longrein.server import Server
-from longrein.threads.opening import open_store
+from longrein.threads import MemoryStore, open_store
 from tests.server import shop
 from tests.server.support import TOKEN, at, serving
 
@@ -154,6 +154,29 @@ async def test_an_end_user_has_a_limit_on_waiting_steering_messages():
         await api.post(at("t", "/steer"), message="the operator's")
         await ann.run("hi", "t")
         assert await steer() == 200
+
+
+async def test_a_steering_message_counts_while_it_is_on_its_way(monkeypatch):
+    async def slow_once(self, *args, **options):
+        page = await read_page(self, *args, **options)
+        if next(slow, False):
+            await meeting.wait()
+            await meeting.wait()
+        return page
+
+    async def steer():
+        return await race((api.named("ann"), at("t", "/steer"), {"message": "more"}))
+
+    meeting, read_page, slow = asyncio.Barrier(2), MemoryStore.read, iter([])
+    monkeypatch.setattr(MemoryStore, "read", slow_once)
+    async with served(shop.make()) as api:
+        await api.named("ann").run("hi", "t")
+        slow = iter([False, True])  # the first read finds the thread, and the second counts its inbox
+        first = asyncio.create_task(steer())
+        await meeting.wait()
+        later = [await steer() for _ in range(20)]
+        await meeting.wait()
+        assert [await first, *later] == [[200]] * 20 + [[429]]
 
 
 async def test_an_end_user_cannot_take_all_mcp_sessions():
