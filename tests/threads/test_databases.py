@@ -179,7 +179,8 @@ async def losing_commits(port):
     async def relay(source, sink):
         with closing(sink), contextlib.suppress(ConnectionError):
             while data := await source.read(1 << 16):
-                if b"COMMIT\0" in data and lose.is_set():
+                committed = (b"COMMIT\0" in data or b"INSERT 0" in data) and data.endswith(b"Z\0\0\0\5I")
+                if committed and lose.is_set():
                     return lose.clear()
                 sink.write(data)
 
@@ -209,6 +210,25 @@ async def test_a_write_whose_confirmation_is_lost_happens_once(postgres, postgre
         await store.aclose()
 
     assert (page.entries, page.inbox) == ([b"1", b"2"], [b"3"])
+
+
+async def test_one_of_many_writers_wins_where_the_server_defaults_to_serializable(postgres_url):
+    store = open_store(f"{postgres_url}%20-cdefault_transaction_isolation%3Dserializable")
+    for length in range(1, 20):
+        info = ThreadInfo("t", 1.0, status="completed", length=length)
+        won = await asyncio.gather(*(store.append(info.replace(run=str(n)), [b"%d" % n]) for n in range(8)))
+        assert sum(won) == 1
+    assert len((await store.read("t")).entries) == 19
+    await store.aclose()
+
+
+async def test_a_journal_with_a_missing_entry_is_refused(place):
+    async with Agent(Scripted("Hi."), store=place) as agent:
+        await agent.run("Hello.", thread="t")
+    with connect(place) as db:
+        db.execute("delete from longrein_entries where seq = 2")
+    with pytest.raises(StoreError, match="entries are missing"):
+        await agent.history("t")
 
 
 async def test_a_locked_database_holds_up_the_run_but_not_the_loop(place):

@@ -2,11 +2,12 @@
 
 import contextlib
 import re
+from collections.abc import Sequence
 from typing import ClassVar
 
 from longrein.errors import UsageError
-from longrein.threads.sql import Connection, SqlStore
-from longrein.threads.store import LEASE_SECONDS
+from longrein.threads.sql import OLDEST, Connection, SqlStore, Values
+from longrein.threads.store import LEASE_SECONDS, ThreadInfo
 
 try:
     import psycopg
@@ -30,7 +31,6 @@ class PostgresStore(SqlStore):
         "PAIRS": "json_each_text(cast(? as json))",
         "?": "%s",
     }
-    begin_read = "begin isolation level repeatable read read only"
     # A process that freezes in a transaction must let go of its row's lock in time for others to renew their leases.
     begin_write = (
         "begin isolation level read committed; "
@@ -63,6 +63,18 @@ class PostgresStore(SqlStore):
         self._reached = True
         return db
 
+    def _extend(
+        self, db: Connection, head: str, values: Values, info: ThreadInfo, entries: Sequence[bytes], taken: int
+    ) -> bool:
+        """In one round trip, so it holds no lock while it waits for this process."""
+        drop = f", taken as (delete from longrein_inbox where {OLDEST} and exists (table head))" if taken else ""
+        sql = (
+            f"with head as ({head} returning id){drop} insert into longrein_entries "
+            "select id, ? + place, body from head, unnest(cast(%b as bytea[])) with ordinality as new (body, place)"
+        )
+        values += (info.id, info.id, taken) if taken else ()
+        return bool(self._do(db, sql, *values, info.length - len(entries), list(entries)).rowcount)
+
     def _has_format_table(self, db: Connection) -> bool:
         sql = "select 1 from pg_tables where schemaname = current_schema() and tablename = 'longrein_format'"
         return bool(db.execute(sql).fetchall())
@@ -70,4 +82,7 @@ class PostgresStore(SqlStore):
     def _will_pass(self, error: Exception, db: Connection | None) -> bool:
         if db is None:  # a wrong address or password is reported at once
             return self._reached and isinstance(error, psycopg.OperationalError)
-        return bool(db.closed) or isinstance(error, psycopg.errors.DeadlockDetected)
+        # A server may be set to a stricter isolation than an append needs.
+        return bool(db.closed) or isinstance(
+            error, psycopg.errors.DeadlockDetected | psycopg.errors.SerializationFailure
+        )

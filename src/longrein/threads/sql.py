@@ -18,6 +18,7 @@ from longrein.errors import StoreError
 from longrein.threads.store import ALL, LEASE_SECONDS, Page, Status, ThreadInfo
 
 T = TypeVar("T")
+Values = tuple[object, ...]
 Connection = Any  # sqlite3's or psycopg's, in autocommit mode
 
 FORMAT = 1
@@ -47,6 +48,8 @@ _INFO = (
     f"id, created, updated, case when {_CRASHED} then 'crashed' else status end, length, posted, run, lease, runner, "
     "owner, nullif(parent, ''), title"
 )
+#: The oldest posts of a thread.
+OLDEST = "thread = ? and seq in (select seq from longrein_inbox where thread = ? order by seq limit ?)"
 
 
 class SqlStore(ABC):
@@ -54,7 +57,6 @@ class SqlStore(ABC):
 
     #: What stands for `?`, NOW, NAME, BYTES and PAIRS (the keys and values of a JSON object) in this file.
     dialect: ClassVar[dict[str, str]]
-    begin_read: ClassVar[str]
     begin_write: ClassVar[str]
     driver_error: ClassVar[type[Exception]]
     #: How long to keep trying through an outage.
@@ -77,56 +79,47 @@ class SqlStore(ABC):
     @abstractmethod
     def _will_pass(self, error: Exception, db: Connection | None) -> bool: ...
 
+    @abstractmethod
+    def _extend(
+        self, db: Connection, head: str, values: Values, info: ThreadInfo, entries: Sequence[bytes], taken: int
+    ) -> bool:
+        """Runs the statement `head`. If that writes the thread's row, it adds the entries and drops the taken posts."""
+
     async def append(self, info: ThreadInfo, entries: Sequence[bytes], taken: int = 0) -> bool:
         attempts = 0
 
         def work(db: Connection) -> bool:
             nonlocal attempts
             attempts += 1
-            start = info.length - len(entries)
-            if not (self._advance(db, info, start) if start else self._create(db, info)):
-                # The connection may have broken after an earlier attempt was committed.
-                now = self._info(db, info.id) if attempts > 1 else None
-                return bool(now) and now.replace(posted=info.posted, status=info.status) == info  # type: ignore[union-attr]
-            rows = [(info.id, seq, body) for seq, body in enumerate(entries, start + 1)]
-            db.cursor().executemany(self._sql("insert into longrein_entries values (?, ?, ?)"), rows)
-            if taken:
-                oldest = "select seq from longrein_inbox where thread = ? order by seq limit ?"
-                self._do(
-                    db, f"delete from longrein_inbox where thread = ? and seq in ({oldest})", info.id, info.id, taken
-                )
-            return True
+            if self._extend(db, *_head(info, info.length - len(entries)), info, entries, taken):
+                return True
+            # The connection may have broken after an earlier attempt was committed.
+            now = self._info(db, info.id) if attempts > 1 else None
+            return now is not None and now.replace(posted=info.posted, status=info.status) == info
 
-        return await self._write(work)
-
-    def _create(self, db: Connection, info: ThreadInfo) -> bool:
-        values = info.id, info.created, info.updated, info.status, info.length, info.posted, info.run, info.lease
-        sql = "insert into longrein_threads values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NOW + ?) on conflict do nothing"
-        return bool(
-            self._do(db, sql, *values, info.runner, info.user, info.parent or "", info.title, LEASE_SECONDS).rowcount
-        )
-
-    def _advance(self, db: Connection, info: ThreadInfo, start: int) -> bool:
-        sql = (
-            "update longrein_threads set updated = ?, status = ?, length = ?, run = ?, lease = ?, runner = ?, "
-            "expires = NOW + ? where id = ? and created = ? and length = ? and posted = ? "
-            "and (lease = ? or status <> 'running' or expires < NOW)"
-        )
-        new = info.updated, info.status, info.length, info.run, info.lease, info.runner, LEASE_SECONDS
-        return bool(self._do(db, sql, *new, info.id, info.created, start, info.posted, info.lease).rowcount)
+        return await self._write(work, alone=True)
 
     async def read(self, thread: str, after: int = 0, limit: int = ALL) -> Page | None:
         def work(db: Connection) -> Page | None:
-            def bodies(table: str, after: int, limit: int = ALL) -> list[bytes]:
-                sql = f"select body from {table} where thread = ? and seq > ? order by seq limit ?"
-                return [body for (body,) in self._do(db, sql, thread, after, limit).fetchall()]
-
-            if not (info := self._info(db, thread)):
+            sql = f"select body, {_INFO} from longrein_threads left join longrein_inbox on thread = id where id = ?"
+            if not (rows := self._do(db, f"{sql} order by seq", thread).fetchall()):
                 return None
-            entries = bodies("longrein_entries", after, limit) if info.length > after else []
-            return Page(info, entries, bodies("longrein_inbox", 0) if info.posted else [])
+            info, inbox = ThreadInfo(*rows[0][1:]), [row[0] for row in rows if row[0] is not None]
+            if (last := min(after + limit, info.length)) <= after:
+                return Page(info, [], inbox)
+            # No transaction is needed, since entries never change. They can only go with their thread.
+            sql = (
+                "select body from longrein_entries where thread = ? and seq > ? and seq <= ? "
+                "and exists (select 1 from longrein_threads where id = ? and created = ?) order by seq"
+            )
+            entries = [body for (body,) in self._do(db, sql, thread, after, last, thread, info.created).fetchall()]
+            if len(entries) == last - after:
+                return Page(info, entries, inbox)
+            if (now := self._info(db, thread)) and now.created == info.created:
+                raise StoreError(f"Thread {thread!r} is damaged: some of its entries are missing from {self._where}.")
+            return None
 
-        return await self._workers.run(self._transact, self.begin_read, work)
+        return await self._workers.run(self._transact, None, work)
 
     async def post(self, thread: str, item: bytes) -> ThreadInfo | None:
         posted: ThreadInfo | None = None
@@ -165,7 +158,7 @@ class SqlStore(ABC):
         before: tuple[float, str] | None = None,
         limit: int = 50,
     ) -> Sequence[ThreadInfo]:
-        conditions: dict[str, tuple[object, ...]] = {"parent = ?": (parent or "",)}
+        conditions: dict[str, Values] = {"parent = ?": (parent or "",)}
         if status == "crashed":
             conditions[_CRASHED] = ()
         elif status:
@@ -232,8 +225,9 @@ class SqlStore(ABC):
     def _select(self, sql: str, *values: object) -> Awaitable[list[Any]]:
         return self._workers.run(self._transact, None, lambda db: list(self._do(db, sql, *values).fetchall()))
 
-    def _write(self, work: Callable[[Connection], T]) -> Awaitable[T]:
-        return self._workers.run(self._transact, self.begin_write, work)
+    def _write(self, work: Callable[[Connection], T], alone: bool = False) -> Awaitable[T]:
+        """Work that is `alone` writes with one statement, and so needs no transaction around it."""
+        return self._workers.run(self._transact, None if alone else self.begin_write, work)
 
     def _transact(self, begin: str | None, work: Callable[[Connection], T]) -> T:
         """Runs in a worker thread."""
@@ -260,6 +254,21 @@ class SqlStore(ABC):
                 if not will_pass or time.monotonic() - began > self.patience:
                     raise StoreError(f"Could not use {self._where}: {' '.join(str(error).split())}") from None
             time.sleep(delay := min(delay * 2, 0.5))
+
+
+def _head(info: ThreadInfo, start: int) -> tuple[str, Values]:
+    """The statement that writes a thread's row, but only if the thread is as `append` expects it."""
+    new = info.updated, info.status, info.length, info.run, info.lease, info.runner, LEASE_SECONDS
+    if start:
+        return (
+            "update longrein_threads set updated = ?, status = ?, length = ?, run = ?, lease = ?, runner = ?, "
+            "expires = NOW + ? where id = ? and created = ? and length = ? and posted = ? "
+            "and (lease = ? or status <> 'running' or expires < NOW)"
+        ), (*new, info.id, info.created, start, info.posted, info.lease)
+    return (
+        "insert into longrein_threads (updated, status, length, run, lease, runner, expires, id, created, posted, "
+        "owner, parent, title) values (?, ?, ?, ?, ?, ?, NOW + ?, ?, ?, ?, ?, ?, ?) on conflict do nothing"
+    ), (*new, info.id, info.created, info.posted, info.user, info.parent or "", info.title)
 
 
 def _close_idle(idle: dict[int, list[Connection]]) -> None:

@@ -4,13 +4,14 @@ import contextlib
 import os
 import sqlite3
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 from longrein._workers import Workers
 from longrein.errors import StoreError
-from longrein.threads.sql import Connection, SqlStore, T
+from longrein.threads.sql import OLDEST, Connection, SqlStore, T, Values
+from longrein.threads.store import ThreadInfo
 
 # A short log is soon written over, and flushing an overwrite costs about half as much as flushing a file that grew.
 _SETTINGS = """
@@ -37,7 +38,7 @@ class SQLiteStore(SqlStore):
         "BYTES": "blob",
         "PAIRS": "json_each(?)",
     }
-    begin_read, begin_write = "begin", "begin immediate"
+    begin_write = "begin immediate"
     driver_error = sqlite3.Error
     patience = 30.0
 
@@ -85,7 +86,18 @@ class SQLiteStore(SqlStore):
     def _will_pass(self, error: Exception, db: Connection | None) -> bool:
         return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
 
-    async def _write(self, work: Callable[[Connection], T]) -> T:
+    def _extend(
+        self, db: Connection, head: str, values: Values, info: ThreadInfo, entries: Sequence[bytes], taken: int
+    ) -> bool:
+        if not self._do(db, head, *values).rowcount:
+            return False
+        rows = [(info.id, seq, body) for seq, body in enumerate(entries, info.length - len(entries) + 1)]
+        db.executemany("insert into longrein_entries values (?, ?, ?)", rows)
+        if taken:
+            self._do(db, f"delete from longrein_inbox where {OLDEST}", info.id, info.id, taken)
+        return True
+
+    async def _write(self, work: Callable[[Connection], T], alone: bool = False) -> T:
         """Writes that wait together share one transaction, and so one flush to the disk."""
         waiting = self._waiting.setdefault(os.getpid(), deque())
         waiting.append(write := _Write(work))
