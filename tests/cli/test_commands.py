@@ -22,7 +22,8 @@ def imported(*arguments):
     """The packages, and the parts of Longrein, that a command imports."""
     done = subprocess.run([sys.executable, "-c", WATCHED, *arguments], capture_output=True, text=True, check=True)
     modules = [name.split(".") for name in done.stderr.split()]
-    packages = {name[0] for name in modules} - sys.stdlib_module_names - {"longrein", "typing_extensions"}
+    public = {name[0] for name in modules if not name[0].startswith("_")}  # a Python build has private ones of its own
+    packages = public - sys.stdlib_module_names - {"longrein", "typing_extensions"}
     return packages, {".".join(name[1:]) for name in modules if name[0] == "longrein" and name[1:]}
 
 
