@@ -9,6 +9,7 @@ import os
 import queue
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
+from time import monotonic
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -30,7 +31,8 @@ class Workers:
         self._pid = os.getpid()
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
-        self._threads = self._unfinished = 0
+        self._threads = self._unfinished = self._peak = 0
+        self._next_review = monotonic() + _IDLE_SECONDS
 
     def run(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> "asyncio.Future[T]":
         if self._pid != os.getpid():  # threads do not survive a fork
@@ -38,15 +40,19 @@ class Workers:
         future = asyncio.get_running_loop().create_future()
         with self._lock:
             self._unfinished += 1
+            self._peak = max(self._peak, self._unfinished)
+            if monotonic() > self._next_review:  # jobs go round all the threads, so a trickle would keep a burst's
+                self.release(keep=self._peak)
+                self._peak, self._next_review = self._unfinished, monotonic() + _IDLE_SECONDS
             if self._threads < min(self._unfinished, self._most):
                 threading.Thread(target=self._work, name=self._name, daemon=True).start()
                 self._threads += 1
         self._jobs.put((functools.partial(contextvars.copy_context().run, function, *args, **kwargs), future))
         return future
 
-    def release(self) -> None:
+    def release(self, keep: int = 0) -> None:
         """Lets the idle threads go now."""
-        for _ in range(self._threads):
+        for _ in range(self._threads - keep):
             self._jobs.put(None)
 
     def _work(self) -> None:

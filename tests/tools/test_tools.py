@@ -11,6 +11,7 @@ import pydantic
 import pytest
 
 from longrein import Agent, AssistantMessage, Image, RunContext, ToolCall, ToolError, Toolset, tool
+from longrein._workers import Workers
 from longrein.errors import UsageError
 from longrein.testing import Scripted, call
 
@@ -298,3 +299,18 @@ async def test_a_toolset_supplies_tools_and_notes():
         assert (await agent.run("go")).messages[2].text == "utf-8"
     assert (model.requests[0].instructions, kit.closed) == ("Mine.\n\nKit notes.", True)
     assert model.requests[0].tools is model.requests[1].tools
+
+
+async def test_a_trickle_of_calls_does_not_keep_the_threads_of_a_burst(monkeypatch):
+    monkeypatch.setattr("longrein._workers._IDLE_SECONDS", 0.3)
+    monkeypatch.setattr("longrein._workers.shared", Workers("burst", most=1024))
+    together = threading.Barrier(8)
+
+    def count():
+        return sum(thread.name == "burst" for thread in threading.enumerate())
+
+    await Agent(Scripted([call("meet")] * 8, "ok"), tools=[tool(lambda: together.wait(), name="meet")]).run("go")
+    trickle = Agent(Scripted(call("tick"), "ok", repeat=True), tools=[tool(lambda: "tock", name="tick")])
+    async with asyncio.timeout(20):
+        while count() > 1:
+            await trickle.run("go")

@@ -167,7 +167,9 @@ class SqlStore(ABC):
             conditions["owner = ?"] = (user,)
         if before:
             conditions["(created, id) < (?, ?)"] = before
-        sql = f"select {_INFO} from longrein_threads where {' and '.join(conditions)} order by created desc, id desc"
+        # With the plus, SQLite sorts the few unfinished threads instead of walking all of them in order of age.
+        age = "+created" if status == "crashed" else "created"
+        sql = f"select {_INFO} from longrein_threads where {' and '.join(conditions)} order by {age} desc, id desc"
         values = [value for values in conditions.values() for value in values]
         return [ThreadInfo(*row) for row in await self._select(f"{sql} limit ?", *values, limit)]
 
