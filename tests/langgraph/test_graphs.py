@@ -35,7 +35,7 @@ from longrein.langgraph import GraphAgent, as_node, to_langchain_tools
 from longrein.testing import Scripted, call
 from tests.graphs import ADD, REFUND, Shop, calls, model_at, plain_graph, prebuilt_graph, says, sent
 from tests.servers import Server
-from tests.support import everything_stored, outcomes, texts, until
+from tests.support import Latch, everything_stored, outcomes, texts, until
 
 both = pytest.mark.parametrize("build", [plain_graph, prebuilt_graph])
 
@@ -391,6 +391,24 @@ async def test_an_idempotent_tool_runs_again_and_a_command_is_replayed(server):
     shop.opened.set()
     result = await fresh(agent, idempotent=["slow"], output=lambda state: state["colour"]).resume("t")
     assert (result.output, sorted(shop.ran)) == ("red", ["paint", "slow", "slow"])
+
+
+async def test_a_failed_second_try_does_not_hide_that_the_first_may_have_worked(server):
+    latch = Latch()
+
+    async def pay(id: Annotated[str, InjectedToolCallId]) -> ToolMessage:
+        """Pays."""
+        if not latch.calls:
+            await latch.wait()
+        return ToolMessage("A payment is in progress.", tool_call_id=id, status="error")
+
+    server.replies = [calls("pay"), says("I will check.")]
+    agent = GraphAgent(plain_graph(model_at(server), [pay]), idempotent=["pay"])
+    run = agent.start("Pay.", thread="t")
+    await latch.entered.wait()
+    await run.cancel(grace=0)
+    assert outcomes((await agent.resume("t")).messages) == ["unknown"]
+    assert "may or may not have taken effect" in (await agent.state("t"))["messages"][2].content
 
 
 async def test_blocking_nodes_and_tools_run_by_hand(server):

@@ -35,7 +35,7 @@ from longrein.runs.scope import Measure
 from longrein.threads.ids import digest
 from longrein.threads.transcript import INTERRUPTED
 from longrein.tools import RunContext, Tool
-from longrein.tools.invoke import result_of, to_content
+from longrein.tools.invoke import doubted, result_of, to_content
 
 #: Where a graph's config holds its `GraphCalls`. LangGraph keeps keys that begin like this out of checkpoints.
 CONFIG_KEY = "__longrein"
@@ -190,6 +190,7 @@ class GraphCalls:
         self, key: str, within: tuple[str, ...], call: ToolCall, proceed: Callable[[], Coroutine[Any, Any, Any]]
     ) -> Any:
         run, note = self.run, {"id": call.id, "name": call.name, "arguments": call.arguments}
+        in_doubt = (self.memory.get(key) or {}).get("running")
         gate = None if in_tool.get() or run.within("concurrent_tools", delegated=False) else run.runner._gates.tools
         if gate and not gate.try_enter():
             await gate.enter()
@@ -213,17 +214,18 @@ class GraphCalls:
                     raise
                 result = result_in(output, call)
                 measure.error = "" if result.outcome == "ok" else "tool"
+            final = doubted(result) if in_doubt else result
             if chain := run.interceptors("after_tool", call.name):
                 try:
-                    screened = await run.intercept(chain, result, call)
+                    final = await run.intercept(chain, final, call)
                 except BaseException:
                     self.finish(key, call, within, result_of(call, WITHHELD, "withheld"))
                     raise
-                if screened != result:
-                    result, told = screened, _theirs(screened, call)
-                    for message in written(output):
-                        if getattr(message, "tool_call_id", None) == call.provider_id:
-                            vars(message).update(content=told.content, status=told.status, artifact=None)
+            if final != result:
+                result, told = final, _theirs(final, call)
+                for message in written(output):
+                    if getattr(message, "tool_call_id", None) == call.provider_id:
+                        vars(message).update(content=told.content, status=told.status, artifact=None)
             return self.finish(key, call, within, result, output)
         finally:
             in_tool.reset(token)

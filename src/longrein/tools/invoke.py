@@ -66,9 +66,14 @@ async def invoke(
         await asyncio.sleep(delay)
         if ctx._run.stopping:
             break
-    if in_doubt and result.outcome == "error":  # a plain error would invite the model to do it twice
-        return result.with_text(f"{_IN_DOUBT}\n{result.text}").replace(outcome="unknown")
-    return result
+    return doubted(result) if in_doubt else result
+
+
+def doubted(result: ToolMessage) -> ToolMessage:
+    """After a try that may have taken effect, a plain error would invite the model to do it twice."""
+    if result.outcome != "error":
+        return result
+    return result.with_text(f"{_IN_DOUBT}\n{result.text}").replace(outcome="unknown")
 
 
 def to_content(value: Any) -> Content:
