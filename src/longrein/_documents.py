@@ -4,12 +4,17 @@ import json
 import math
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
-import yaml_rs
 
+from longrein._workers import import_for_good
 from longrein.errors import UsageError
+
+if TYPE_CHECKING:
+    import yaml_rs
+else:  # its allocator crashes the process if it is used after the thread that loaded it has ended
+    yaml_rs = import_for_good("yaml_rs")
 
 MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 200

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import functools
+import importlib
 import inspect
 import os
 import queue
@@ -95,6 +96,22 @@ def _settle(future: "asyncio.Future[Any]", value: Any, error: BaseException | No
 
 
 shared = Workers("longrein-worker", most=1024)
+
+
+def import_for_good(name: str) -> Any:
+    """Imports a module on a thread that never ends: the main one, or else one of its own."""
+
+    def stay() -> None:
+        with contextlib.suppress(Exception):  # the import below raises it again
+            importlib.import_module(name)
+        loaded.set()
+        threading.Event().wait()
+
+    if threading.current_thread() is not threading.main_thread():
+        loaded = threading.Event()
+        threading.Thread(target=stay, name="longrein-import", daemon=True).start()
+        loaded.wait()
+    return importlib.import_module(name)
 
 
 def is_async(function: Callable[..., Any]) -> bool:

@@ -1,6 +1,8 @@
 import asyncio
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -365,3 +367,17 @@ async def test_the_planning_model_gets_the_teams_instructions():
     model = Scripted({"members": [{"id": "writer"}]})
     await Team(model, instructions="End with one writer.").plan("go")
     assert "End with one writer." in model.requests[0].instructions
+
+
+def test_yaml_can_be_read_after_the_thread_that_first_read_some_has_ended(tmp_path):
+    (tmp_path / "plan.yaml").write_text("members:\n" + "".join(f"- id: m{n}\n" for n in range(300)))
+    program = """
+import threading, time
+from longrein import Plan
+for _ in range(40):
+    (thread := threading.Thread(target=lambda: print(len(Plan.load("plan.yaml").members)))).start()
+    thread.join()
+    time.sleep(0.002)  # the system's thread ends a moment later
+"""
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stdout.split()) == (0, ["300"] * 40)
